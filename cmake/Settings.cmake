@@ -1,0 +1,36 @@
+# Language, warnings, sanitizers and the build tree's layout, which mirrors the installed one.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(VRAMALLOC_SIM_DIR ${PROJECT_BINARY_DIR}/lib/vramalloc/sim)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+
+set(VRAMALLOC_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+if(VRAMALLOC_SANITIZE)
+  add_compile_options(-fsanitize=${VRAMALLOC_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${VRAMALLOC_SANITIZE})
+endif()
+
+# For libraries that load into other people's processes: they need only glibc, and export only what
+# `exports` (a linker version script) names.
+function(vramalloc_self_contained target exports)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports}
+                      LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${exports})
+  if(NOT VRAMALLOC_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs)
+  endif()
+endfunction()

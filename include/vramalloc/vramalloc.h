@@ -1,0 +1,289 @@
+/* vramalloc: a caching allocator for CUDA device memory. Plain C99; needs no CUDA header.
+ *
+ * No set-up call is needed, and every function may be called from any thread. A function that fails
+ * returns a status other than VRAM_OK and leaves its cause in vram_last_error(). No function
+ * changes the calling thread's current context or the CUDA runtime's last error.
+ *
+ * Structs open with their size, so that they can grow: zero one, then set `size` to its sizeof.
+ *
+ * A call names its stream in one of three ways:
+ *
+ *   raw handle   vram_alloc, vram_free       A cudaStream_t or CUstream. Each call asks the driver
+ *                                            about it. NULL is the legacy default stream of the
+ *                                            memory's device.
+ *   registered   vram_alloc_on, vram_free_on A vram_stream. Warm calls make no driver call.
+ *   no stream    vram_alloc_unordered,       For code with cudaMalloc's habits. This is not the
+ *                vram_free_unordered         default stream, which ignores non-blocking streams.
+ *
+ * A block may be freed in any of the three ways, whichever way it was allocated.
+ */
+#ifndef VRAMALLOC_VRAMALLOC_H_
+#define VRAMALLOC_VRAMALLOC_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define VRAM_VERSION_MAJOR 0
+#define VRAM_VERSION_MINOR 1
+#define VRAM_VERSION_PATCH 0
+
+#define VRAM_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct CUstream_st;
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+/* Later releases may add values: treat any that is not VRAM_OK as a failure. */
+typedef enum vram_status {
+  VRAM_OK = 0,
+  VRAM_ERROR_INVALID_ARGUMENT = 1,
+  VRAM_ERROR_OUT_OF_MEMORY = 2,   /* device memory, or the limit */
+  VRAM_ERROR_NO_DRIVER = 3,       /* libcuda.so.1 is missing, too old or does not start */
+  VRAM_ERROR_NO_DEVICE = 4,       /* no device has that number */
+  VRAM_ERROR_INVALID_POINTER = 5, /* a double, interior or foreign free */
+  VRAM_ERROR_INVALID_OPTION = 6,  /* an unknown option or a bad value */
+  VRAM_ERROR_UNSUPPORTED = 7,     /* not on this backend or device; the message has the remedy */
+  VRAM_ERROR_CAPTURE = 8,         /* not possible during a stream capture */
+  VRAM_ERROR_DRIVER = 9,          /* a driver call failed; the allocator still works */
+  VRAM_ERROR_DEVICE_LOST = 10,    /* a sticky CUDA error: only a new process can use CUDA again */
+  VRAM_ERROR_PROCESS = 11,        /* CUDA is gone: a forked child, or the process is exiting */
+  VRAM_ERROR_SYSTEM = 12,         /* host memory, a socket or a file */
+  VRAM_ERROR_CORRUPTION = 13      /* damaged guard bytes or bookkeeping */
+} vram_status;
+
+/* The cause of this thread's latest failure, or "". Valid until the thread's next failure. */
+VRAM_API const char* vram_last_error(void);
+
+/* The enumerator's name, such as "VRAM_ERROR_OUT_OF_MEMORY". */
+VRAM_API const char* vram_status_name(vram_status status);
+
+/* The loaded library's version, such as "0.1.0". */
+VRAM_API const char* vram_version(void);
+
+/* ---- Raw stream handles ---------------------------------------------------------------------- */
+
+/* Allocates `bytes` on `device`, aligned to 512 and not zeroed, for work queued on `stream` from
+ * now on. Size 0 gives NULL and success. On failure *out is NULL. */
+VRAM_API vram_status vram_alloc(void** out, size_t bytes, int device, struct CUstream_st* stream);
+
+/* Frees a block after the work already queued on `stream`, without waiting for it. Work on other
+ * streams must be ordered before this point or be declared with vram_record_use. NULL does nothing.
+ * On failure the block stays allocated. In a forked child and during exit it does nothing. */
+VRAM_API vram_status vram_free(void* ptr, struct CUstream_st* stream);
+
+/* Declares that `stream` uses the block too. This covers all work queued there until the block is
+ * freed, so the stream must live until then, unless it is registered and is unregistered first.
+ * `ptr` is the block's start. */
+VRAM_API vram_status vram_record_use(void* ptr, struct CUstream_st* stream);
+
+/* ---- Registered streams ---------------------------------------------------------------------- */
+
+typedef struct vram_stream vram_stream;
+
+/* Lets the allocator keep `stream` and record events on it from any thread. In return the caller
+ * announces its captures (vram_capture_begin), and unregisters it before destroying it or resetting
+ * the device. Registering a stream again gives the same object and needs its own unregister.
+ * The per-thread default stream cannot be registered. */
+VRAM_API vram_status vram_stream_register(vram_stream** out, int device,
+                                          struct CUstream_st* stream);
+
+/* Does not wait. Blocks allocated on the stream stay valid. */
+VRAM_API vram_status vram_stream_unregister(vram_stream* stream);
+
+VRAM_API vram_status vram_alloc_on(void** out, size_t bytes, vram_stream* stream);
+VRAM_API vram_status vram_free_on(void* ptr, vram_stream* stream);
+VRAM_API vram_status vram_record_use_on(void* ptr, vram_stream* stream);
+
+/* ---- No stream ------------------------------------------------------------------------------- */
+
+/* Allocates memory whose earlier work has finished everywhere, so any stream may use it at once. It
+ * belongs to the current context if that is on `device`, else to the device's primary context. */
+VRAM_API vram_status vram_alloc_unordered(void** out, size_t bytes, int device);
+
+/* Returns at once, and holds the block until all work already queued in its context has finished.
+ * Learning that takes a context-wide event, which would ruin a stream capture: a program that calls
+ * this announces all its captures (vram_capture_begin). */
+VRAM_API vram_status vram_free_unordered(void* ptr);
+
+/* ---- Alignment, stable blocks and private pools ---------------------------------------------- */
+
+typedef struct vram_pool vram_pool;
+
+/* Ignore both stream fields and allocate as vram_alloc_unordered does. */
+#define VRAM_ALLOC_UNORDERED 0x1u
+/* For buffers that NCCL, UCX, GPUDirect RDMA or cuFile will register: a physical allocation of its
+ * own, rounded to whole pages, whose address-range query is exact and whose pages never move. */
+#define VRAM_ALLOC_STABLE 0x2u
+
+typedef struct vram_request {
+  size_t size;                /* sizeof(vram_request) */
+  size_t bytes;               /* how much to allocate */
+  size_t alignment;           /* a power of two up to 1 GiB, or 0 for the default */
+  int device;                 /* ignored when `registered` is set */
+  uint32_t flags;             /* VRAM_ALLOC_... */
+  struct CUstream_st* stream; /* ignored when `registered` is set */
+  vram_stream* registered;    /* or NULL */
+  vram_pool* pool;            /* or NULL */
+} vram_request;
+
+VRAM_API vram_status vram_alloc_with(void** out, const vram_request* request);
+
+/* Called before the pages of a freed stable block go back to the driver, after which its address
+ * may get other pages: drop any registration of the range. It must not call vramalloc. */
+typedef void (*vram_release_callback)(void* user, int device, void* ptr, size_t bytes);
+VRAM_API vram_status vram_set_release_callback(vram_release_callback callback, void* user);
+
+/* A private pool keeps the memory freed into it for its own later requests. Graphs captured with
+ * one pool share memory, so they must not run at the same time, and must run in capture order if
+ * one reads what another wrote. The memory returns to the device's cache once the pool is released
+ * and its graphs are gone. Blocks that are still live stay valid. */
+VRAM_API vram_status vram_pool_create(vram_pool** out, int device);
+VRAM_API vram_status vram_pool_release(vram_pool* pool);
+
+/* ---- Graph capture --------------------------------------------------------------------------- */
+
+/* Blocks allocated or freed on a capturing stream keep their addresses and pages until the graph,
+ * its clones and its executables are destroyed and their launches have finished. Raw handles need
+ * no announcement for that.
+ *
+ * Call vram_capture_begin before `stream` begins or joins a capture, and vram_capture_end after the
+ * capture has ended, however it ended. A registered stream must be announced so. `pool` is the
+ * private pool that the capture allocates from, or NULL for one of its own. */
+VRAM_API vram_status vram_capture_begin(int device, struct CUstream_st* stream, vram_pool* pool);
+VRAM_API vram_status vram_capture_end(int device, struct CUstream_st* stream);
+
+/* ---- Several devices and processes ----------------------------------------------------------- */
+
+/* Lets kernels on `peer` use the present and future blocks of `device`. cudaDeviceEnablePeerAccess
+ * does not reach the memory of the vmm and async backends; this works on all three. */
+VRAM_API vram_status vram_enable_peer_access(int device, int peer);
+
+/* Queues a copy between blocks, or parts of them, on any two devices, with or without peer access.
+ * NULL is the legacy default stream of the destination's device. */
+VRAM_API vram_status vram_copy(void* dst, const void* src, size_t bytes,
+                               struct CUstream_st* stream);
+
+/* Names an exported block. Send its bytes to the other process by any means. */
+typedef struct vram_ipc_handle {
+  unsigned char opaque[128];
+} vram_ipc_handle;
+
+/* Offers a block to other processes of the same user until it is freed. Once freed, its memory is
+ * not reused until every importer has closed it or died. Ordering the two processes' work on the
+ * block is up to them. `ptr` is the block's start. */
+VRAM_API vram_status vram_ipc_export(vram_ipc_handle* out, void* ptr);
+
+/* Maps an exported block for `device`. `bytes` may be NULL. */
+VRAM_API vram_status vram_ipc_import(void** out, size_t* bytes, const vram_ipc_handle* handle,
+                                     int device);
+
+/* Waits for the work queued on `stream`, then unmaps an imported block. */
+VRAM_API vram_status vram_ipc_close(void* ptr, struct CUstream_st* stream);
+
+/* ---- The cache ------------------------------------------------------------------------------- */
+
+#define VRAM_ALL_DEVICES (-1)
+
+/* Gives idle memory back to the driver until at most `keep_bytes` of it stay reserved, or only
+ * pinned bytes do. Waits for the work that freed blocks still await. Takes VRAM_ALL_DEVICES. */
+VRAM_API vram_status vram_trim(int device, size_t keep_bytes);
+
+/* Makes sure that the cache holds `bytes` in one piece, usable by any stream. */
+VRAM_API vram_status vram_reserve(int device, size_t bytes);
+
+/* Called when a request is about to fail, on the requesting thread and with no lock held. It may
+ * free blocks. Return nonzero to have the request tried again; `attempt` counts from 1. Requests
+ * made inside it do not call it again. NULL removes it. */
+typedef int (*vram_oom_callback)(void* user, int device, size_t bytes, int attempt);
+VRAM_API vram_status vram_set_oom_callback(vram_oom_callback callback, void* user);
+
+/* ---- Statistics and look-up ------------------------------------------------------------------ */
+
+typedef struct vram_gauge {
+  uint64_t current;
+  uint64_t peak;
+} vram_gauge;
+
+/* Gauges are in bytes, and reserved = allocated + cached + pending + pooled. */
+typedef struct vram_stats {
+  size_t size;            /* sizeof(vram_stats) */
+  vram_gauge requested;   /* live blocks, as asked for */
+  vram_gauge allocated;   /* live blocks, after rounding */
+  vram_gauge reserved;    /* held from the driver */
+  vram_gauge cached;      /* idle: reusable at once on the stream that freed it, if any */
+  vram_gauge pending;     /* freed, but awaiting another stream, a graph or an importer */
+  vram_gauge pooled;      /* idle, but kept for graphs and private pools */
+  vram_gauge pinned;      /* the part of cached that shares a handle or segment with the rest */
+  uint64_t largest_block; /* the largest request that could succeed now */
+  double fragmentation;   /* the share of cached that one request could not use, 0 to 1 */
+  uint64_t live_blocks;
+  uint64_t hits;         /* allocations served with no memory-changing driver call */
+  uint64_t misses;       /* the other successful allocations */
+  uint64_t failures;     /* allocations that ran out of memory */
+  uint64_t driver_calls; /* memory-changing ones: allocate, free, create, map and their kin */
+  uint64_t host_waits;   /* times the allocator blocked the host on queued work */
+  uint64_t stream_waits; /* times it made one stream wait for another */
+  uint64_t pages_moved;
+} vram_stats;
+
+/* A device that has not been used reads all zeros; asking does not create a context on it. */
+VRAM_API vram_status vram_get_stats(vram_stats* out, int device);
+
+/* Live blocks count for the stream that allocated them, freed ones for the stream that freed them.
+ * `largest_block` and `fragmentation` describe the stream's own cache. */
+VRAM_API vram_status vram_get_stream_stats(vram_stats* out, int device, struct CUstream_st* stream);
+
+/* Sets each peak of the device and its streams to the current value. Takes VRAM_ALL_DEVICES. */
+VRAM_API vram_status vram_reset_peaks(int device);
+
+/* The statistics of every used device and its streams. This and the other functions that give text
+ * point *out at a buffer that is valid until the thread's next call of one of them. */
+VRAM_API vram_status vram_get_stats_json(const char** out);
+
+typedef struct vram_block_info {
+  size_t size; /* sizeof(vram_block_info) */
+  void* base;
+  size_t requested;
+  size_t allocated;
+  int device;
+  uint32_t flags; /* VRAM_ALLOC_STABLE or 0 */
+} vram_block_info;
+
+/* Finds the live block that holds `ptr`. Constant time for a block's start, else linear. */
+VRAM_API vram_status vram_get_block_info(vram_block_info* out, const void* ptr);
+
+typedef struct vram_device_info {
+  size_t size;                /* sizeof(vram_device_info) */
+  const char* backend;        /* "vmm", "malloc" or "async" */
+  const char* backend_reason; /* why it was chosen; text, as for vram_get_stats_json */
+  uint64_t total_bytes;
+  uint64_t limit_bytes; /* the most that will be reserved */
+  uint64_t page_bytes;
+} vram_device_info;
+
+/* Starts the allocator on `device`, as a first allocation would. */
+VRAM_API vram_status vram_get_device_info(vram_device_info* out, int device);
+
+/* Walks all bookkeeping and checks every invariant. Slow: for tests and bug reports. */
+VRAM_API vram_status vram_check(void);
+
+/* ---- Options --------------------------------------------------------------------------------- */
+
+/* Applies "key:value,key:value" over the defaults and VRAMALLOC_CONF: all of it, or none of it. */
+VRAM_API vram_status vram_configure(const char* settings);
+
+/* The value in force, as text that vram_configure accepts. */
+VRAM_API vram_status vram_get_option(const char** out, const char* name);
+
+/* The name of option number `index`, or NULL past the last. */
+VRAM_API const char* vram_option_name(size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* VRAMALLOC_VRAMALLOC_H_ */

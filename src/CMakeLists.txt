@@ -1,0 +1,10 @@
+add_library(vramsim_headers INTERFACE)
+target_include_directories(vramsim_headers INTERFACE sim/include)
+
+include(library.cmake)
+add_subdirectory(sim/driver)
+add_subdirectory(sim/runtime)
+add_subdirectory(report)
+add_subdirectory(replay)
+add_subdirectory(cli)
+add_subdirectory(gpucheck)

@@ -1,0 +1,90 @@
+/* Controls of the simulated GPU, exported by its libcuda.so.1 beside the driver API.
+ * Tests, the replayer and benchmarks call these. The allocator never does. */
+#ifndef VRAMALLOC_SIM_VRAMSIM_H_
+#define VRAMALLOC_SIM_VRAMSIM_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define VRAMSIM_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct CUstream_st;
+
+/* Discards all state and applies `settings` (the syntax of VRAMALLOC_SIM) over the defaults.
+ * Returns NULL, or a message that names the bad setting. */
+VRAMSIM_API const char* vramsim_reset(const char* settings);
+
+/* ---- Time ---- */
+
+/* Advances the clock. Work completes `lag` ticks after it was queued, or when the host waits. */
+VRAMSIM_API void vramsim_tick(uint64_t ticks);
+
+/* Holds back the work queued on `stream` from now on, until vramsim_resume. A host wait for that
+ * work blocks until another thread resumes it, if `blocking`; otherwise the wait lets it run. */
+VRAMSIM_API void vramsim_stall(struct CUstream_st* stream, int blocking);
+VRAMSIM_API void vramsim_resume(struct CUstream_st* stream);
+
+/* ---- The judge ---- */
+
+/* Tells the judge of one allocation's range, and returns its number. */
+VRAMSIM_API uint64_t vramsim_block_begin(const void* ptr, size_t bytes);
+/* Queues work on `stream` that touches every byte of the block. It can be captured. */
+VRAMSIM_API void vramsim_block_access(uint64_t block, struct CUstream_st* stream);
+/* No further access will be queued, except by launching a graph that captured one. */
+VRAMSIM_API void vramsim_block_end(uint64_t block);
+
+VRAMSIM_API size_t vramsim_finding_count(void);
+/* "kind: details", or NULL past the findings kept. Valid until vramsim_reset. */
+VRAMSIM_API const char* vramsim_finding(size_t index);
+
+/* ---- Counts ---- */
+
+typedef struct vramsim_counts {
+  uint64_t physical_bytes;
+  uint64_t peak_physical_bytes;
+  uint64_t address_space_bytes;
+  uint64_t live_handles; /* physical handles and plain or pool allocations */
+  uint64_t live_mappings;
+  uint64_t live_events;
+  uint64_t live_contexts;
+  uint64_t calls;        /* every driver call */
+  uint64_t memory_calls; /* allocate, free, reserve, create, map, set access, unmap, release, trim */
+  uint64_t host_syncs;   /* calls and polling loops that wait for queued work, cuMemFree included */
+  uint64_t device_syncs; /* the device-wide ones among them */
+  uint64_t stream_waits;
+  uint64_t judged_accesses;
+  uint64_t modelled_ns; /* virtual-memory calls, priced per handle */
+  uint64_t inside_ns;   /* time spent inside driver calls, while timing is on */
+} vramsim_counts;
+
+/* The first seven describe `device`, or all devices for -1. The rest cover the process. */
+VRAMSIM_API void vramsim_get_counts(vramsim_counts* out, int device);
+/* Calls of one function, by its name without a version suffix. */
+VRAMSIM_API uint64_t vramsim_call_count(const char* function);
+VRAMSIM_API void vramsim_set_timing(int on);
+
+/* ---- Faults ---- */
+
+/* Makes the `nth` call from now (1 is the next) of `function`, or of any function for NULL, return
+ * `result` and do nothing, and likewise the `count` - 1 after it. `nth` 0 cancels. A sticky result
+ * is returned by every later call too. */
+VRAMSIM_API void vramsim_fail(const char* function, uint64_t nth, uint64_t count, int result);
+/* The function that vramsim_fail last made fail, or NULL if it has not struck yet. */
+VRAMSIM_API const char* vramsim_failed_function(void);
+
+/* Runs `hook` at the start of each driver call, on the caller's thread, with no lock held. */
+typedef void (*vramsim_hook)(void* user, const char* function);
+VRAMSIM_API void vramsim_set_hook(vramsim_hook hook, void* user);
+
+/* Sets how much of the device another process holds. Returns 0 if that much is not free. */
+VRAMSIM_API int vramsim_set_outside_bytes(int device, uint64_t bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* VRAMALLOC_SIM_VRAMSIM_H_ */

@@ -1,0 +1,7 @@
+add_subdirectory(support)
+add_subdirectory(unit)
+add_subdirectory(sim)
+add_subdirectory(conformance)
+add_subdirectory(api)
+add_subdirectory(cli)
+add_subdirectory(package)
