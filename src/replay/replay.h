@@ -1,0 +1,68 @@
+// Runs a trace through an allocator. Each run is a forked child with a fresh allocator and driver,
+// so the calling process must not have started CUDA. Errors are thrown as in errors.h.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "replay/allocator.h"
+#include "replay/gpu.h"
+#include "report/trace.h"
+
+namespace vram::replay {
+
+// What the allocator cost, from its construction to the last row that ran. The trace's own syncs
+// and waits are left out. On a real device the first four are the allocator's SelfReport and the
+// rest are 0.
+struct Costs {
+  uint64_t peak_physical_bytes = 0;
+  uint64_t memory_calls = 0;
+  uint64_t host_syncs = 0;
+  uint64_t stream_waits = 0;
+  uint64_t device_syncs = 0;
+  uint64_t calls = 0;  // every driver call
+  uint64_t modelled_ns = 0;
+};
+
+struct Outcome {
+  bool completed = false;
+  size_t rows_done = 0;  // also the row that ran out of memory, if one did
+  std::string refusal;   // the allocator's words for that
+  std::string backend;
+  std::string device_name;
+  uint64_t capacity_bytes = 0;
+  bool simulated = false;
+  Costs costs;
+  uint64_t warm_memory_calls = 0;  // in the last quarter of the rows
+  uint64_t judged_accesses = 0;
+  uint64_t finding_count = 0;
+  std::vector<std::string> findings;  // the first few
+};
+
+struct ReplayOptions {
+  GpuChoice gpu;
+  bool judge = true;  // needs the simulator
+  // Called now and then, in the child, with the number of rows done.
+  std::function<void(size_t)> progress;
+};
+
+Outcome replay(const Trace& trace, const AllocatorFactory& factory, const ReplayOptions& options);
+
+struct WarmSpeed {
+  // Per allocate or free. Time inside the driver is left out on the simulator, but not on a real
+  // device.
+  double ns_per_op = 0;
+  double calls_per_op = 0;  // every driver call; these three are 0 on a real device
+  double memory_calls_per_op = 0;
+  double modelled_ns_per_op = 0;
+};
+
+// Runs the trace once to fill the cache, then times the fastest of three more passes, with no
+// judge. Empty if it runs out of memory or allocates nothing.
+std::optional<WarmSpeed> measure_warm_speed(const Trace& trace, const AllocatorFactory& factory,
+                                            const GpuChoice& choice);
+
+}  // namespace vram::replay
