@@ -24,6 +24,11 @@ if(VRAMALLOC_SANITIZE)
   add_link_options(-fsanitize=${VRAMALLOC_SANITIZE})
 endif()
 
+option(VRAMALLOC_FUZZ "Build the fuzzer and instrument everything for it (needs clang)" OFF)
+if(VRAMALLOC_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 # For libraries that load into other people's processes: they need only glibc, and export only what
 # `exports` (a linker version script) names.
 function(vramalloc_self_contained target exports)
