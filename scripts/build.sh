@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# Builds a preset, and runs what it built.
+
+# shellcheck source=scripts/dependencies.sh
+source "$(dirname "${BASH_SOURCE[0]}")/dependencies.sh"
+
+configure() {
+  need_build_dependencies
+  local launcher=
+  if has ccache; then launcher=ccache; fi
+  (cd "$root" && cmake --preset "$1" --log-level=WARNING \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" >/dev/null)
+}
+
+# build PRESET [TARGETS]. Progress goes to standard error, which leaves the output to the command.
+build() {
+  local preset=$1
+  shift
+  configure "$preset"
+  cmake --build "$root/build/$preset" --target "${@:-all}" >&2
+}
+
+# on_simulator PRESET TEST_PROGRAM [ARGS]
+on_simulator() {
+  local folder=$root/build/$1 program=$2
+  shift 2
+  LD_LIBRARY_PATH=$folder/lib/vramalloc/sim "$folder/tests/bin/$program" "$@"
+}

@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Runs the bundle. With one in place nothing is built or installed: GPU machines are often offline.
+set -euo pipefail
+scripts=$(dirname "$0")
+bundle=$scripts/../build/gpu-bundle
+
+[[ -f $bundle/run ]] || bash "$scripts/gpu-bundle.sh"
+exec sh "$bundle/run" "$@"

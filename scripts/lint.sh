@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# lint.sh [FILES]: runs every linter on the files given, or on the whole project.
+set -euo pipefail
+# shellcheck source=scripts/build.sh
+source "$(dirname "$0")/build.sh"
+
+need_packages clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
+need_wheels linters linters.txt
+configure release
+
+if (($# > 0)); then
+  listed=$(realpath -e --relative-to="$root" -- "$@")
+  cd "$root"
+else
+  cd "$root"
+  listed=$(find dev .ci bench examples include scripts src tests -type f | sort)
+fi
+
+failed=()
+
+# check NAME PATTERN COMMAND...: runs the command on the files that match a Perl pattern.
+check() {
+  local name=$1 files
+  mapfile -t files < <(grep -P "$2" <<<"$listed")
+  shift 2
+  ((${#files[@]} > 0)) || return 0
+  say "$name: ${#files[@]} files"
+  "$@" "${files[@]}" || failed+=("$name")
+}
+
+# Headers are checked through the sources that include them. A source that the release build leaves
+# out borrows the flags of its nearest neighbour.
+tidy() {
+  printf '%s\0' "$@" |
+    xargs -0 -n 1 -P "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" clang-tidy --quiet -p build/release \
+      --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+}
+
+tools=$root/.deps/linters
+check clang-format '\.(c|cpp|cu|h|hpp)$' clang-format --dry-run --Werror
+check shellcheck '(\.sh|^dev|^\.ci/run)$' shellcheck --external-sources
+check 'ruff format' '\.py$' "$tools/bin/ruff" format --check --quiet
+check 'ruff check' '\.py$' "$tools/bin/ruff" check --quiet
+check mypy '^(?!tests/)(?!.*(/test_[^/]*|_test\.py)$).*\.py$' env PYTHONPATH="$tools" python3 -m mypy
+check clang-tidy '\.(c|cpp)$' tidy
+
+((${#failed[@]} == 0)) || fail "lint failed: ${failed[*]}"
+say "lint passed"
