@@ -1,0 +1,150 @@
+// The calls that nvcc emits, as declared in the toolkit's crt/ headers. No device code runs: a
+// kernel takes its place in its stream, or in a capture, and does nothing.
+
+#include <cstdint>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "sim/runtime/state.h"
+
+using namespace vramsim::runtime;
+
+namespace {
+
+constexpr std::uint64_t kMaxThreadsPerBlock = 1024;
+
+struct Kernel {
+  void** module;
+  const char* name;
+};
+
+struct Registry {
+  std::mutex mutex;
+  std::unordered_map<const void*, Kernel> kernels;  // by host stub, which is also their handle
+};
+
+// Never destroyed: programs register before main and unregister after it.
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+const char* name_of(const void* function) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().kernels.find(function);
+  return found == registry().kernels.end() ? nullptr : found->second.name;
+}
+
+struct Configuration {
+  dim3 grid;
+  dim3 block;
+  size_t shared_bytes;
+  cudaStream_t stream;
+};
+
+// A stack, since a launch's arguments may launch kernels themselves.
+thread_local std::vector<Configuration> configurations;
+
+cudaError_t launch(DefaultStream mode, const void* function, dim3 grid, dim3 block,
+                   cudaStream_t stream) {
+  if (name_of(function) == nullptr) return report(cudaErrorInvalidDeviceFunction);
+  const std::uint64_t threads = std::uint64_t{block.x} * block.y * block.z;
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0 || threads == 0 || threads > kMaxThreadsPerBlock) {
+    return report(cudaErrorInvalidConfiguration);
+  }
+  const CUhostFn nothing = [](void*) {};
+  return call(mode, &Entries::cuLaunchHostFunc, stream, nothing, static_cast<void*>(nullptr));
+}
+
+}  // namespace
+
+VRAMSIM_TWINS(cudaLaunchKernel, _ptsz,
+              (const void* function, dim3 grid, dim3 block, void**, size_t, cudaStream_t stream),
+              launch(mode, function, grid, block, stream))
+
+VRAMSIM_TWINS(cudaLaunchKernelExC, _ptsz,
+              (const cudaLaunchConfig_t* config, const void* function, void**),
+              config == nullptr
+                  ? report(cudaErrorInvalidValue)
+                  : launch(mode, function, config->gridDim, config->blockDim, config->stream))
+
+// NOLINTBEGIN(bugprone-reserved-identifier): nvcc chose these names
+VRAMSIM_TWINS(__cudaLaunchKernel, _ptsz,
+              (cudaKernel_t kernel, dim3 grid, dim3 block, void**, size_t, cudaStream_t stream),
+              launch(mode, kernel, grid, block, stream))
+
+extern "C" {
+
+void** __cudaRegisterFatBinary(void* image) { return new void*(image); }
+
+void __cudaRegisterFatBinaryEnd(void** /*module*/) {}
+
+void __cudaUnregisterFatBinary(void** module) {
+  const std::lock_guard lock(registry().mutex);
+  std::erase_if(registry().kernels, [&](const auto& each) { return each.second.module == module; });
+  delete module;
+}
+
+char __cudaInitModule(void** /*module*/) { return 1; }
+
+void __cudaRegisterFunction(void** module, const char* stub, char*, const char* name, int, uint3*,
+                            uint3*, dim3*, dim3*, int*) {
+  const std::lock_guard lock(registry().mutex);
+  registry().kernels[stub] = {module, name};
+}
+
+// Only device code could read such a variable: the calls that reach one from the host are absent.
+void __cudaRegisterVar(void**, char*, char*, const char*, int, size_t, int, int) {}
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes,
+                                     cudaStream_t stream) {
+  configurations.push_back({grid, block, shared_bytes, stream});
+  return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes,
+                                       void* stream) {
+  if (configurations.empty()) return report(cudaErrorMissingConfiguration);
+  const Configuration& top = configurations.back();
+  *grid = top.grid;
+  *block = top.block;
+  *shared_bytes = top.shared_bytes;
+  *static_cast<cudaStream_t*>(stream) = top.stream;
+  configurations.pop_back();
+  return cudaSuccess;
+}
+
+cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* function) {
+  return cudaGetKernel(kernel, function);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* function) {
+  if (kernel == nullptr) return report(cudaErrorInvalidValue);
+  if (name_of(function) == nullptr) return report(cudaErrorInvalidDeviceFunction);
+  *kernel = static_cast<cudaKernel_t>(const_cast<void*>(function));
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetName(const char** name, const void* function) {
+  if (name == nullptr) return report(cudaErrorInvalidValue);
+  *name = name_of(function);
+  return report(*name == nullptr ? cudaErrorInvalidDeviceFunction : cudaSuccess);
+}
+
+// Every kernel reads as built for the device, and as using no registers or memory.
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void* function) {
+  if (out == nullptr) return report(cudaErrorInvalidValue);
+  if (name_of(function) == nullptr) return report(cudaErrorInvalidDeviceFunction);
+  int device = 0;
+  cudaDeviceProp properties;
+  if (const cudaError_t error = cudaGetDevice(&device)) return error;
+  if (const cudaError_t error = cudaGetDeviceProperties(&properties, device)) return error;
+  *out = {};
+  out->maxThreadsPerBlock = kMaxThreadsPerBlock;
+  out->ptxVersion = out->binaryVersion = properties.major * 10 + properties.minor;
+  return cudaSuccess;
+}
+
+}  // extern "C"
