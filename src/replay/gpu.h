@@ -102,6 +102,8 @@ class Gpu {
   int device_;
   std::vector<Stream> streams_;
   CUevent event_ = nullptr;
+  decltype(&cuEventRecord) record_event_;
+  decltype(&cuStreamWaitEvent) wait_for_event_;
 };
 
 }  // namespace vram::replay

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "replay/allocator.h"
@@ -40,6 +41,11 @@ struct Outcome {
   uint64_t judged_accesses = 0;
   uint64_t finding_count = 0;
   std::vector<std::string> findings;  // the first few
+
+  auto members() {
+    return std::tie(completed, rows_done, refusal, backend, device_name, capacity_bytes, simulated,
+                    costs, warm_memory_calls, judged_accesses, finding_count, findings);
+  }
 };
 
 struct ReplayOptions {

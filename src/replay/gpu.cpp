@@ -1,0 +1,162 @@
+#include "replay/gpu.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/text.h"
+#include "vramalloc/vramalloc.h"
+
+namespace vram::replay {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kDriverName = "libcuda.so.1";
+
+fs::path file_holding(const void* address) {
+  Dl_info info{};
+  return dladdr(address, &info) != 0 ? info.dli_fname : "";
+}
+
+void* load_driver(const GpuChoice& choice) {
+  const std::string file = choice.device ? kDriverName : simulator_folder() + "/" + kDriverName;
+  void* library = dlopen(file.c_str(), RTLD_NOW);
+  if (library == nullptr) {
+    throw Unavailable(std::string(choice.device ? "no CUDA driver: " : "no simulator: ") +
+                      dlerror());
+  }
+  // Else the allocator would run on one driver, and be judged by another.
+  if (dlopen(kDriverName, RTLD_NOW | RTLD_NOLOAD) != library) {
+    throw Unavailable("cannot simulate: another libcuda.so.1 is already loaded; check LD_PRELOAD");
+  }
+  return library;
+}
+
+}  // namespace
+
+std::string simulator_folder() {
+  std::error_code ignored;
+  const fs::path programs = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  const std::array<fs::path, 3> libraries = {programs / "../lib", programs / VRAMALLOC_BIN_TO_LIB,
+                                             file_holding(vram_version()).parent_path()};
+  for (const fs::path& library : libraries) {
+    const fs::path folder = library / "vramalloc/sim";
+    if (fs::exists(folder / kDriverName, ignored)) return fs::canonical(folder);
+  }
+  const fs::path expected = (libraries[1] / "vramalloc/sim" / kDriverName).lexically_normal();
+  throw Unavailable("the simulator is missing: expected " + in_quotes(expected.string()));
+}
+
+Driver::Driver(const GpuChoice& choice) : library_(load_driver(choice)) {
+  if (!choice.device) set_up_simulator(choice);
+  try {
+    VRAM_DRIVER_CALL(*this, cuInit, 0);
+  } catch (const std::runtime_error& error) {
+    throw Unavailable(std::string("the CUDA driver does not start: ") + error.what());
+  }
+}
+
+void Driver::set_up_simulator(const GpuChoice& choice) {
+#define VRAM_FIND(name) .name = find<decltype(vramsim_##name)>("vramsim_" #name)
+  simulator_ = Simulator{VRAM_FIND(reset),        VRAM_FIND(tick),       VRAM_FIND(block_begin),
+                         VRAM_FIND(block_access), VRAM_FIND(block_end),  VRAM_FIND(finding_count),
+                         VRAM_FIND(finding),      VRAM_FIND(get_counts), VRAM_FIND(set_timing)};
+#undef VRAM_FIND
+  std::string settings = "bytes:off,";
+  const char* from_user = std::getenv("VRAMALLOC_SIM");
+  for (const char* more : {from_user, choice.settings.c_str()}) {
+    if (more != nullptr && *more != '\0') settings.append(more).append(",");
+  }
+  settings += "capacity:" + exact_size(choice.capacity) + ",lag:" + std::to_string(choice.lag);
+  if (const char* complaint = simulator_->reset(settings.c_str())) {
+    throw BadSetting(std::string("the simulator refuses its settings: ") + complaint);
+  }
+}
+
+bool Driver::simulated() const { return dlsym(library_, "vramsim_reset") != nullptr; }
+
+std::string Driver::path() const { return file_holding(symbol("cuInit")); }
+
+int Driver::version() const {
+  int version = 0;
+  VRAM_DRIVER_CALL(*this, cuDriverGetVersion, &version);
+  return version;
+}
+
+int Driver::device_count() const {
+  int count = 0;
+  VRAM_DRIVER_CALL(*this, cuDeviceGetCount, &count);
+  return count;
+}
+
+CUdevice Driver::device_handle(int device) const {
+  const int count = device_count();
+  if (device < 0 || device >= count) {
+    throw Unavailable("no device " + std::to_string(device) + ": the driver sees " +
+                      std::to_string(count) + ", numbered from 0");
+  }
+  CUdevice handle = 0;
+  VRAM_DRIVER_CALL(*this, cuDeviceGet, &handle, device);
+  return handle;
+}
+
+std::string Driver::device_name(int device) const {
+  constexpr int kLongest = 255;
+  std::array<char, kLongest + 1> name{};
+  VRAM_DRIVER_CALL(*this, cuDeviceGetName, name.data(), kLongest, device_handle(device));
+  return name.data();
+}
+
+uint64_t Driver::device_bytes(int device) const {
+  size_t bytes = 0;
+  VRAM_DRIVER_CALL(*this, cuDeviceTotalMem, &bytes, device_handle(device));
+  return bytes;
+}
+
+void Driver::check(CUresult result, const char* function) const {
+  if (result == CUDA_SUCCESS) return;
+  const char* name = nullptr;
+  find<decltype(cuGetErrorName)>("cuGetErrorName")(result, &name);
+  throw std::runtime_error(std::string(function) + " gave " +
+                           (name != nullptr ? name : "error " + std::to_string(result)));
+}
+
+void* Driver::symbol(const char* name) const {
+  void* address = dlsym(library_, name);
+  if (address == nullptr) throw Unavailable(std::string("the CUDA driver lacks ") + name);
+  return address;
+}
+
+Gpu::Gpu(const GpuChoice& choice, uint32_t stream_count)
+    : driver_(choice),
+      device_(choice.device.value_or(0)),
+      record_event_(driver_.find<decltype(cuEventRecord)>("cuEventRecord")),
+      wait_for_event_(driver_.find<decltype(cuStreamWaitEvent)>("cuStreamWaitEvent")) {
+  CUcontext context = nullptr;
+  VRAM_DRIVER_CALL(driver_, cuDevicePrimaryCtxRetain, &context, driver_.device_handle(device_));
+  VRAM_DRIVER_CALL(driver_, cuCtxSetCurrent, context);
+  VRAM_DRIVER_CALL(driver_, cuEventCreate, &event_, CU_EVENT_DISABLE_TIMING);
+  for (uint32_t index = 0; index < stream_count; ++index) {
+    CUstream handle = nullptr;
+    VRAM_DRIVER_CALL(driver_, cuStreamCreate, &handle, CU_STREAM_NON_BLOCKING);
+    streams_.push_back({handle, index});
+  }
+}
+
+void Gpu::order(uint32_t earlier, uint32_t later) const {
+  driver_.check(record_event_(event_, streams_[earlier].handle), "cuEventRecord");
+  driver_.check(wait_for_event_(streams_[later].handle, event_, 0), "cuStreamWaitEvent");
+}
+
+void Gpu::sync_stream(uint32_t stream) const {
+  VRAM_DRIVER_CALL(driver_, cuStreamSynchronize, streams_[stream].handle);
+}
+
+void Gpu::sync_device() const {
+  driver_.check(driver_.find<CUresult()>("cuCtxSynchronize")(), "cuCtxSynchronize");
+}
+
+}  // namespace vram::replay

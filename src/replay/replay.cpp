@@ -1,0 +1,194 @@
+#include "replay/replay.h"
+
+#include <algorithm>
+
+#include "replay/child.h"
+
+namespace vram::replay {
+namespace {
+
+constexpr size_t kFindingsKept = 20;
+constexpr size_t kRowsPerProgress = 4096;
+
+// Adds what was counted between two moments.
+void add_calls(Costs& sum, const vramsim_counts& from, const vramsim_counts& to) {
+  sum.memory_calls += to.memory_calls - from.memory_calls;
+  sum.host_syncs += to.host_syncs - from.host_syncs;
+  sum.stream_waits += to.stream_waits - from.stream_waits;
+  sum.device_syncs += to.device_syncs - from.device_syncs;
+  sum.calls += to.calls - from.calls;
+  sum.modelled_ns += to.modelled_ns - from.modelled_ns;
+}
+
+// Plays the part of the traced program, and counts only while the allocator has its turn.
+class Run {
+ public:
+  Run(const Trace& trace, const ReplayOptions& options)
+      : trace_(trace),
+        options_(options),
+        gpu_(options.gpu, trace.stream_count),
+        simulator_(gpu_.simulator()),
+        slots_(trace.slot_count) {}
+
+  Outcome play(const AllocatorFactory& factory) && {
+    outcome_.device_name = gpu_.driver().device_name(gpu_.device());
+    outcome_.capacity_bytes = gpu_.driver().device_bytes(gpu_.device());
+    outcome_.simulated = gpu_.driver().simulated();
+    start_counting();
+    try {
+      allocator_ = factory(gpu_.device(), gpu_.streams());
+      outcome_.backend = allocator_->backend();
+      play_rows();
+      outcome_.completed = true;
+    } catch (const OutOfMemory& refusal) {
+      outcome_.refusal = refusal.what();
+    }
+    outcome_.costs = costs();
+    if (simulator_ != nullptr && options_.judge) hear_the_judge();
+    return std::move(outcome_);
+  }
+
+ private:
+  struct Slot {
+    Block block{};
+    std::optional<uint64_t> judged_as;
+    std::vector<uint32_t> users;  // streams, the allocating one first
+  };
+
+  void play_rows() {
+    const size_t count = trace_.rows.size();
+    uint64_t cold_calls = 0;
+    for (size_t& done = outcome_.rows_done; done < count; ++done) {
+      if (done == count * 3 / 4) cold_calls = costs().memory_calls;
+      if (options_.progress && done % kRowsPerProgress == 0) options_.progress(done);
+      try {
+        play_row(trace_.rows[done]);
+      } catch (const OutOfMemory&) {
+        throw;
+      } catch (const std::exception& error) {
+        throw std::runtime_error("at line " + std::to_string(trace_.line_of(done)) +
+                                 " of the trace: " + error.what());
+      }
+      if (simulator_ != nullptr) simulator_->tick(1);
+    }
+    outcome_.warm_memory_calls = costs().memory_calls - cold_calls;
+  }
+
+  void play_row(const TraceRow& row) {
+    switch (row.op) {
+      case TraceOp::kAlloc:
+        return allocate(slots_[row.slot], row.bytes, row.stream);
+      case TraceOp::kFree:
+        return free(slots_[row.slot], row.stream);
+      case TraceOp::kUse:
+        join(slots_[row.slot], row.stream);
+        return allocator_->record_use(slots_[row.slot].block, gpu_.streams()[row.stream]);
+      case TraceOp::kSyncStream:
+        return uncounted([&] { gpu_.sync_stream(row.stream); });
+      case TraceOp::kSyncDevice:
+        return uncounted([&] { gpu_.sync_device(); });
+      case TraceOp::kStep:
+        return;
+    }
+  }
+
+  void allocate(Slot& slot, uint64_t bytes, uint32_t stream) {
+    slot.block = {allocator_->allocate(bytes, gpu_.streams()[stream]), bytes, stream};
+    slot.users.assign(1, stream);
+    live_bytes_ += bytes;
+    peak_live_bytes_ = std::max(peak_live_bytes_, live_bytes_);
+    if (simulator_ == nullptr || bytes == 0) return;
+    slot.judged_as = simulator_->block_begin(slot.block.ptr, bytes);
+    access(slot, stream);
+  }
+
+  void free(Slot& slot, uint32_t stream) {
+    for (const uint32_t user : slot.users) {
+      if (user != stream) access(slot, user);
+    }
+    // The other users were declared to the allocator, so ordering them is its job.
+    join(slot, stream);
+    access(slot, stream);
+    if (slot.judged_as) simulator_->block_end(*slot.judged_as);
+    slot.judged_as.reset();
+    live_bytes_ -= slot.block.bytes;
+    allocator_->free(slot.block, gpu_.streams()[stream]);
+  }
+
+  // A program waits for the allocating stream before it touches a block on another.
+  void join(Slot& slot, uint32_t stream) {
+    if (stream == slot.block.stream) return;
+    uncounted([&] { gpu_.order(slot.block.stream, stream); });
+    if (std::ranges::find(slot.users, stream) == slot.users.end()) slot.users.push_back(stream);
+  }
+
+  void access(const Slot& slot, uint32_t stream) const {
+    if (slot.judged_as) simulator_->block_access(*slot.judged_as, gpu_.streams()[stream].handle);
+  }
+
+  template <typename Action>
+  void uncounted(const Action& action) {
+    if (simulator_ != nullptr) add_calls(counted_, counting_from_, simulator_->counts());
+    action();
+    start_counting();
+  }
+
+  void start_counting() {
+    if (simulator_ != nullptr) counting_from_ = simulator_->counts();
+  }
+
+  [[nodiscard]] Costs costs() const {
+    if (simulator_ == nullptr) {
+      const SelfReport own =
+          allocator_ ? allocator_->self_report().value_or(SelfReport{}) : SelfReport{};
+      return {own.peak_physical_bytes, own.memory_calls, own.host_syncs, own.stream_waits};
+    }
+    const vramsim_counts now = simulator_->counts();
+    Costs result = counted_;
+    add_calls(result, counting_from_, now);
+    result.peak_physical_bytes = now.peak_physical_bytes;
+    return result;
+  }
+
+  void hear_the_judge() {
+    // Blocks that the trace never frees must still have their pages.
+    for (const Slot& slot : slots_) {
+      for (const uint32_t user : slot.users) access(slot, user);
+    }
+    if (allocator_) outcome_.findings = allocator_->audit(peak_live_bytes_);
+    try {
+      gpu_.sync_device();
+    } catch (const std::runtime_error& error) {
+      outcome_.findings.push_back(std::string("device fault: ") + error.what());
+    }
+    outcome_.judged_accesses = simulator_->counts().judged_accesses;
+    outcome_.finding_count = outcome_.findings.size() + simulator_->finding_count();
+    for (size_t i = 0; i < kFindingsKept && simulator_->finding(i) != nullptr; ++i) {
+      outcome_.findings.emplace_back(simulator_->finding(i));
+    }
+  }
+
+  const Trace& trace_;
+  const ReplayOptions& options_;
+  Gpu gpu_;
+  const Simulator* simulator_;
+  std::unique_ptr<Allocator> allocator_;
+  std::vector<Slot> slots_;
+  uint64_t live_bytes_ = 0;
+  uint64_t peak_live_bytes_ = 0;
+  Costs counted_;
+  vramsim_counts counting_from_{};
+  Outcome outcome_;
+};
+
+}  // namespace
+
+Outcome replay(const Trace& trace, const AllocatorFactory& factory, const ReplayOptions& options) {
+  ReplayOptions run = options;
+  // Unjudged accesses are still queued, so that streams are as busy and the allocator acts the
+  // same.
+  run.gpu.settings += run.judge ? ",judge:on" : ",judge:off";
+  return value_from_child([&] { return Run(trace, run).play(factory); });
+}
+
+}  // namespace vram::replay
