@@ -1,0 +1,151 @@
+// Runs each scenario again and again in a fresh process, failing the library's first driver call,
+// then its second, and so on past its last. The helpers check the message and the books after the
+// failure and repeat the call once; the scenario must then finish with every byte right.
+
+#include <unistd.h>
+
+#include "api/support/faults.h"
+#include "api/support/fixture.h"
+#include "api/support/process.h"
+
+namespace vram::test {
+namespace {
+
+struct Fault {
+  CUresult result;
+  uint64_t count;
+};
+
+class EveryDriverCallFails : public BackendTest {
+ protected:
+  static void sweep(const std::string& gpu, const std::string& options,
+                    const std::function<void()>& scenario) {
+    // A run of failures also strikes the calls that undo the step.
+    for (const Fault fault : {Fault{CUDA_ERROR_UNKNOWN, 1}, Fault{CUDA_ERROR_OUT_OF_MEMORY, 3}}) {
+      uint64_t nth = 1;
+      for (; !HasFailure(); ++nth) {
+        const int code = run_in_child([&] { trial(gpu, options, scenario, nth, fault); });
+        if (code == kNeverStruck) break;
+        EXPECT_EQ(code, 0) << "call " << nth << " returned " << fault.result;
+      }
+      EXPECT_TRUE(HasFailure() || nth > 10) << "the scenario hardly calls the driver";
+    }
+  }
+
+ private:
+  static constexpr int kNeverStruck = 42;
+
+  static void trial(const std::string& gpu, const std::string& options,
+                    const std::function<void()>& scenario, uint64_t nth, Fault fault) {
+    start(gpu, options);
+    plan_fault(nth, fault.result, fault.count);
+    try {
+      scenario();
+      require_nothing_leaks();
+    } catch (const std::exception& error) {
+      fail("after a fault in " + struck_function() + ": " + error.what());
+    }
+    if (struck_function().empty()) _exit(kNeverStruck);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, EveryDriverCallFails, testing::ValuesIn(backend_variants()),
+                         variant_name);
+
+TEST_P(EveryDriverCallFails, InStartingGrowingAndTrimming) {
+  sweep("", "", [] {
+    const Stream stream = raw_stream();
+    const std::vector<Block> live = {allocate(1000, stream), allocate(5 * kMiB, stream)};
+    use_briefly(36 * kMiB, stream);
+    trim();
+    ok(despite_faults([] { return vram_reserve(0, 4 * kMiB); }));
+    release(live, stream);
+    trim();
+  });
+}
+
+TEST_P(EveryDriverCallFails, InMovingPagesFromABusyStream) {
+  sweep("capacity:32MiB", "max_handle:4MiB", [] {
+    const Stream a = registered_stream();
+    const Stream b = registered_stream();
+    const std::vector<Block> live = release_every_other(allocate_many(4, 8 * kMiB, a), a);
+    const std::optional<Block> gathered = try_allocate(16 * kMiB, b);
+    require(gathered || !backend_is("vmm"), "the holes serve the request");
+    finish(b);
+    if (gathered) release(*gathered, b);
+    release(live, a);
+    trim();
+  });
+}
+
+TEST_P(EveryDriverCallFails, InPassingMemoryBetweenStreams) {
+  sweep("capacity:8MiB", "", [] {
+    const Stream a = raw_stream();
+    const Stream b = registered_stream();
+    const Stream c = raw_stream();
+    const Block shared = allocate(6 * kMiB, a);
+    order(a, b);
+    record_use(shared, b);
+    verify(shared, b);
+    release(shared, a);
+    use_briefly(6 * kMiB, c);
+    use_briefly(6 * kMiB, b);
+    destroy(b);
+    const Block unordered = allocate_unordered(6 * kMiB, a);
+    verify(unordered, a);
+    release_unordered(unordered);
+    use_briefly(6 * kMiB, c);
+    finish(c);
+  });
+}
+
+TEST_P(EveryDriverCallFails, InACapture) {
+  sweep("capacity:24MiB", "", [] {
+    const Stream stream = registered_stream();
+    const Stream other = raw_stream();
+    const Block input = allocate(4 * kMiB, stream);
+    begin_capture(stream);
+    release(input, stream);
+    use_briefly(6 * kMiB, stream);
+    const Block output = allocate(1000, stream);
+    CUgraphExec executable = end_capture_as_executable(stream);
+    launch(executable, stream);
+    use_briefly(4 * kMiB, other);
+    finish(other);
+    release(output, stream);
+    ok(cuGraphExecDestroy(executable));
+    finish(stream);
+    trim();
+  });
+}
+
+TEST_P(EveryDriverCallFails, WithPeersAndStableBlocks) {
+  sweep("devices:2", "", [] {
+    const Stream home = registered_stream(0);
+    const Stream peer = registered_stream(1);
+    const Block before = allocate(4 * kMiB, home);
+    ok(despite_faults([] { return vram_enable_peer_access(0, 1); }));
+    const Block stable = allocate_stable(kMiB, home);
+    Block copy = allocate(kMiB, peer);
+    order(home, peer);
+    ok(despite_faults([&] { return vram_copy(copy.ptr, stable.ptr, kMiB, peer.raw); }));
+    copy.stamp = stable.stamp;
+    release({before, stable, copy}, peer);
+    trim();
+  });
+}
+
+TEST_P(EveryDriverCallFails, InDebugModeAndExports) {
+  sweep("", "guard:64,fill:on,delay_reuse:1MiB", [] {
+    const Stream stream = registered_stream();
+    use_briefly(1000, stream);
+    const Block block = allocate_stable(kMiB, stream);
+    vram_ipc_handle handle{};
+    ok(despite_faults([&] { return vram_ipc_export(&handle, block.ptr); }));
+    release(block, stream);
+    trim();
+  });
+}
+
+}  // namespace
+}  // namespace vram::test

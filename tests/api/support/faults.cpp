@@ -1,0 +1,65 @@
+#include "api/support/faults.h"
+
+#include "api/support/gpu.h"
+
+namespace vram::test {
+namespace {
+
+struct Plan {
+  uint64_t calls_to_go = 0;
+  uint64_t count = 0;
+  CUresult result = CUDA_SUCCESS;
+  const char* struck = nullptr;
+};
+
+Plan plan;
+
+void require_cause_named(vram_status status) {
+  const std::string message = vram_last_error();
+  const char* cause = nullptr;
+  ok(cuGetErrorName(plan.result, &cause));
+  const bool out_of_memory =
+      plan.result == CUDA_ERROR_OUT_OF_MEMORY && status == VRAM_ERROR_OUT_OF_MEMORY;
+  if (out_of_memory || mentions(message, cause)) return;
+  fail(std::string(plan.struck) + " returned " + cause + ", but the library said " +
+       vram_status_name(status) + ": " + message);
+}
+
+// Returns whether the fault struck.
+bool call_with_fault_armed(const std::function<vram_status()>& call, vram_status& status) {
+  const uint64_t before = sim_counts().calls;
+  vramsim_fail(nullptr, plan.calls_to_go, plan.count, plan.result);
+  status = call();
+  const uint64_t made = sim_counts().calls - before;
+  const bool struck = made >= plan.calls_to_go;
+  if (struck) plan.struck = vramsim_failed_function();
+  vramsim_fail(nullptr, 0, 0, 0);
+  plan.calls_to_go = struck ? 0 : plan.calls_to_go - made;
+  return struck && plan.struck != nullptr;
+}
+
+}  // namespace
+
+void plan_fault(uint64_t nth, CUresult result, uint64_t count) { plan = {nth, count, result}; }
+
+void cancel_fault() { plan.calls_to_go = 0; }
+
+std::string struck_function() { return plan.struck != nullptr ? plan.struck : ""; }
+
+vram_status despite_faults(const std::function<vram_status()>& call) {
+  CUcontext context = current_context();
+  vram_status status = VRAM_OK;
+  if (plan.calls_to_go == 0) {
+    status = call();
+  } else if (call_with_fault_armed(call, status)) {
+    // A library that cannot make the driver restore the context has no way to keep that promise.
+    if (plan.count > 1 && current_context() != context) ok(cuCtxSetCurrent(context));
+    if (status != VRAM_OK) require_cause_named(status);
+    ok(vram_check());
+    if (status != VRAM_OK) status = call();
+  }
+  require(current_context() == context, "the library leaves the current context alone");
+  return status;
+}
+
+}  // namespace vram::test
