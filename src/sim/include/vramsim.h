@@ -18,6 +18,12 @@ struct CUstream_st;
  * Returns NULL, or a message that names the bad setting. */
 VRAMSIM_API const char* vramsim_reset(const char* settings);
 
+/* Why cuInit refuses the settings in force, or NULL if it does not. Valid until vramsim_reset. */
+VRAMSIM_API const char* vramsim_settings_error(void);
+
+/* The exit status of a process that calls the driver after its teardown, unless strict_exit:off. */
+#define VRAMSIM_EXIT_LATE_CALL 86
+
 /* ---- Time ---- */
 
 /* Advances the clock. Work completes `lag` ticks after it was queued, or when the host waits. */
@@ -27,6 +33,10 @@ VRAMSIM_API void vramsim_tick(uint64_t ticks);
  * work blocks until another thread resumes it, if `blocking`; otherwise the wait lets it run. */
 VRAMSIM_API void vramsim_stall(struct CUstream_st* stream, int blocking);
 VRAMSIM_API void vramsim_resume(struct CUstream_st* stream);
+
+/* Returns once the destructors of all user objects with no reference and no unfinished launch have
+ * run. Left alone they run some milliseconds late. cuCtxSynchronize waits for them too. */
+VRAMSIM_API void vramsim_drain_destructors(void);
 
 /* ---- The judge ---- */
 
@@ -71,7 +81,8 @@ VRAMSIM_API void vramsim_set_timing(int on);
 
 /* Makes the `nth` call from now (1 is the next) of `function`, or of any function for NULL, return
  * `result` and do nothing, and likewise the `count` - 1 after it. `nth` 0 cancels. A sticky result
- * is returned by every later call too. */
+ * is returned by every later call too. With `result` 0 the call claims success. From inside the
+ * hook, the next call is the one being hooked. */
 VRAMSIM_API void vramsim_fail(const char* function, uint64_t nth, uint64_t count, int result);
 /* The function that vramsim_fail last made fail, or NULL if it has not struck yet. */
 VRAMSIM_API const char* vramsim_failed_function(void);

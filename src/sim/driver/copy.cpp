@@ -1,0 +1,214 @@
+// Memsets and copies. They wait only where CUDA promises that they do.
+
+#include <algorithm>
+#include <cstring>
+
+#include "sim/driver/execution.h"
+#include "sim/driver/memory.h"
+
+namespace vramsim {
+namespace {
+
+// One end of a copy.
+struct Side {
+  Side(World& w, Address start, size_t size, bool may_be_pageable) : range(range_at(start, size)) {
+    const Region* const region = region_around(w, start);
+    if (region != nullptr) kind = region->kind;
+    pageable = region == nullptr && may_be_pageable && start != 0 && !w.pages.is_device(start);
+  }
+  bool on_host() const { return pageable || kind == Region::Kind::kHost; }
+  bool usable(const World& w) const { return pageable || w.pages.backed(range); }
+
+  Range range;
+  Region::Kind kind = Region::Kind::kReservation;
+  bool pageable = false;
+};
+
+// Memory may be gone by the time that the work runs. The judge has reported that already.
+Action moving(World& w, const Side& to, const Side& from) {
+  if (!w.settings.bytes && !to.on_host()) return {};
+  return {[&w, to, from] {
+    if (!to.usable(w)) return;
+    if (from.usable(w)) {
+      std::memmove(pointer_to(to.range.begin), pointer_to(from.range.begin), to.range.size());
+    } else if (!w.settings.bytes) {
+      std::memset(pointer_to(to.range.begin), 0, to.range.size());
+    }
+  }};
+}
+
+// Pageable memory is read before the call returns.
+Action staging(World& w, const Side& to, const Side& from) {
+  if (!w.settings.bytes && !to.on_host()) return {};
+  const auto* const source = static_cast<const char*>(pointer_to(from.range.begin));
+  return {[&w, to, bytes = std::vector<char>(source, source + from.range.size())] {
+    if (to.usable(w)) std::memcpy(pointer_to(to.range.begin), bytes.data(), bytes.size());
+  }};
+}
+
+Work work_of(const Side& to, const Side& from, bool between_peers) {
+  Work work;
+  const bool with_host = to.on_host() || from.on_host();
+  for (const Side* const side : {&from, &to}) {
+    if (side->pageable) continue;
+    // Unified addressing finds the device of cuMemAlloc memory for a copy to or from the host.
+    const bool found = between_peers || (with_host && side->kind == Region::Kind::kPlain);
+    work.touches.push_back({.range = side->range, .writes = side == &to, .needs_rights = !found});
+  }
+  return work;
+}
+
+void check_context(World& w, const Stream& stream, const Side& to, const Side& from) {
+  const bool pooled = to.kind == Region::Kind::kPool || from.kind == Region::Kind::kPool;
+  if (pooled && stream.context != &current_context()) {
+    misuse(w, "a copy of pool memory needs the stream's context to be current");
+  }
+}
+
+CUresult copy_locked(World& w, Direction direction, Address to_address, Address from_address,
+                     size_t size, CUstream handle, bool async) {
+  Stream* stream = nullptr;
+  SIM_TRY(find_stream(w, handle, stream));
+  if (size == 0) return CUDA_SUCCESS;
+  if (size > kAddressLimit) return CUDA_ERROR_INVALID_VALUE;
+  const bool any = direction == Direction::kAny;
+  const Side to(w, to_address, size, any || direction == Direction::kToHost);
+  const Side from(w, from_address, size, any || direction == Direction::kToDevice);
+  if (async) check_context(w, *stream, to, from);
+  if (!async) SIM_TRY(refuse_if_capturing(w, *stream));
+
+  const bool waits_after = !async && (to.on_host() || (from.on_host() && !from.pageable));
+  const bool waits_before = !async && from.pageable && !waits_after;
+  Clock earlier;
+  if (waits_before) {
+    SIM_TRY(order_implicitly(w, *stream));
+    earlier = w.timeline.tail(*stream->lane);
+  }
+  Work work = work_of(to, from, false);
+  const bool staged = from.pageable && !stream->capture && !waits_after;
+  work.action = staged ? staging(w, to, from) : moving(w, to, from);
+  SIM_TRY(submit(w, *stream, std::move(work)));
+  if (waits_before) synchronise(w, earlier);
+  if (waits_after) synchronise(w, w.timeline.tail(*stream->lane));
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+CUresult fill(Function function, CUdeviceptr to, uint32_t value, size_t width, size_t count,
+              CUstream handle) {
+  return call(function, [&](World& w) {
+    Stream* stream = nullptr;
+    SIM_TRY(find_stream(w, handle, stream));
+    if (count == 0) return CUDA_SUCCESS;
+    if (to % width != 0 || count > kAddressLimit) return CUDA_ERROR_INVALID_VALUE;
+    const Range range = range_at(to, count * width);
+    Work work{{Touch{range}}, {}};
+    if (w.settings.bytes || w.pages.backed(range)) {
+      work.action.run = [&w, range, value, width, count] {
+        if (!w.pages.backed(range)) return;
+        if (width == 1) {
+          std::memset(pointer_to(range.begin), static_cast<int>(value), count);
+        } else {
+          std::fill_n(static_cast<uint32_t*>(pointer_to(range.begin)), count, value);
+        }
+      };
+    }
+    return submit(w, *stream, std::move(work));
+  });
+}
+
+CUresult copy(Function function, Direction direction, Address to, Address from, size_t size,
+              CUstream stream, bool async) {
+  return call(function,
+              [&](World& w) { return copy_locked(w, direction, to, from, size, stream, async); });
+}
+
+CUresult copy_peer(Function function, CUdeviceptr to_address, CUcontext to_context,
+                   CUdeviceptr from_address, CUcontext from_context, size_t size, CUstream handle) {
+  return call(function, [&](World& w) {
+    for (CUcontext named : {to_context, from_context}) {
+      Context* context = nullptr;
+      if (named == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+      SIM_TRY(find_context(w, named, context));
+    }
+    Stream* stream = nullptr;
+    SIM_TRY(find_stream(w, handle, stream));
+    if (size == 0) return CUDA_SUCCESS;
+    const Side to(w, to_address, size, false);
+    const Side from(w, from_address, size, false);
+    check_context(w, *stream, to, from);
+    Work work = work_of(to, from, true);
+    work.action = moving(w, to, from);
+    return submit(w, *stream, std::move(work));
+  });
+}
+
+}  // namespace vramsim
+
+using namespace vramsim;
+
+CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count) {
+  return fill("cuMemsetD8", to, value, 1, count, CU_STREAM_LEGACY);
+}
+
+CUresult cuMemsetD32_v2(CUdeviceptr to, unsigned value, size_t count) {
+  return fill("cuMemsetD32", to, value, 4, count, CU_STREAM_LEGACY);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
+  return fill("cuMemsetD8Async", to, value, 1, count, stream);
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+  return fill("cuMemsetD32Async", to, value, 4, count, stream);
+}
+
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr to, cuuint32_t value,
+                                 unsigned /*flags*/) {
+  return fill("cuStreamWriteValue32", to, value, 4, 1, stream);
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
+  return copy("cuMemcpy", Direction::kAny, to, from, size, CU_STREAM_LEGACY, false);
+}
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void* from, size_t size) {
+  return copy("cuMemcpyHtoD", Direction::kToDevice, to, address_of(from), size, CU_STREAM_LEGACY,
+              false);
+}
+
+CUresult cuMemcpyDtoH_v2(void* to, CUdeviceptr from, size_t size) {
+  return copy("cuMemcpyDtoH", Direction::kToHost, address_of(to), from, size, CU_STREAM_LEGACY,
+              false);
+}
+
+CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t size) {
+  return copy("cuMemcpyDtoD", Direction::kOnDevice, to, from, size, CU_STREAM_LEGACY, false);
+}
+
+CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                      CUcontext from_context, size_t size) {
+  return copy_peer("cuMemcpyPeer", to, to_context, from, from_context, size, CU_STREAM_LEGACY);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  return copy("cuMemcpyAsync", Direction::kAny, to, from, size, stream, true);
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
+  return copy("cuMemcpyHtoDAsync", Direction::kToDevice, to, address_of(from), size, stream, true);
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t size, CUstream stream) {
+  return copy("cuMemcpyDtoHAsync", Direction::kToHost, address_of(to), from, size, stream, true);
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  return copy("cuMemcpyDtoDAsync", Direction::kOnDevice, to, from, size, stream, true);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                           CUcontext from_context, size_t size, CUstream stream) {
+  return copy_peer("cuMemcpyPeerAsync", to, to_context, from, from_context, size, stream);
+}

@@ -1,0 +1,118 @@
+#include <cstdio>
+#include <cstring>
+
+#include "sim/driver/process.h"
+
+namespace vramsim {
+namespace {
+
+CUresult device_call(Function function, CUdevice device, absl::FunctionRef<CUresult(World&)> body) {
+  return call(function,
+              [&](World& w) { return w.has_device(device) ? body(w) : CUDA_ERROR_INVALID_DEVICE; });
+}
+
+// The limits are those of a common data-centre card. What is not listed reads 0.
+int attribute_of(const Settings& settings, CUdevice device, CUdevice_attribute attribute) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+      return settings.vmm ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+      return settings.pools ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED:  // also tells of cuIpcGetMemHandle
+      return 1;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+      return device + 1;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return 8;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return 108;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
+    case CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT:
+      return 32;
+    case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT:
+      return static_cast<int>(kAlignment);
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
+      return 1024;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
+      return 64;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+      return 2048;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+      return INT32_MAX;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z:
+      return 65535;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
+      return 49152;
+    default:
+      return 0;
+  }
+}
+
+}  // namespace
+}  // namespace vramsim
+
+using namespace vramsim;
+
+CUresult cuDeviceGetCount(int* out) {
+  return call("cuDeviceGetCount", [&](World& w) { return give(out, w.devices.size()); });
+}
+
+CUresult cuDeviceGet(CUdevice* out, int ordinal) {
+  return device_call("cuDeviceGet", ordinal, [&](World&) { return give(out, ordinal); });
+}
+
+CUresult cuDeviceGetName(char* out, int length, CUdevice device) {
+  return device_call("cuDeviceGetName", device, [&](World&) {
+    if (out == nullptr || length <= 0) return CUDA_ERROR_INVALID_VALUE;
+    std::snprintf(out, static_cast<size_t>(length), "Simulated GPU");
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuDeviceGetPCIBusId(char* out, int length, CUdevice device) {
+  return device_call("cuDeviceGetPCIBusId", device, [&](World&) {
+    if (out == nullptr || length <= 0) return CUDA_ERROR_INVALID_VALUE;
+    std::snprintf(out, static_cast<size_t>(length), "0000:%02X:00.0", device + 1);
+    return CUDA_SUCCESS;
+  });
+}
+
+// The same in every process, so that they can tell that they share a card.
+CUresult cuDeviceGetUuid_v2(CUuuid* out, CUdevice device) {
+  return device_call("cuDeviceGetUuid", device, [&](World&) {
+    CUuuid uuid{"simulated-gpu-"};
+    uuid.bytes[sizeof uuid.bytes - 1] = static_cast<char>(device);
+    return give(out, uuid);
+  });
+}
+
+CUresult cuDeviceGetUuid(CUuuid* out, CUdevice device) { return cuDeviceGetUuid_v2(out, device); }
+
+CUresult cuDeviceTotalMem_v2(size_t* out, CUdevice device) {
+  return device_call("cuDeviceTotalMem", device,
+                     [&](World& w) { return give(out, w.devices[device].capacity); });
+}
+
+CUresult cuDeviceGetAttribute(int* out, CUdevice_attribute attribute, CUdevice device) {
+  return device_call("cuDeviceGetAttribute", device, [&](World& w) {
+    if (attribute < 1 || attribute >= CU_DEVICE_ATTRIBUTE_MAX) return CUDA_ERROR_INVALID_VALUE;
+    return give(out, attribute_of(w.settings, device, attribute));
+  });
+}
+
+CUresult cuDeviceCanAccessPeer(int* out, CUdevice device, CUdevice peer) {
+  return device_call("cuDeviceCanAccessPeer", device, [&](World& w) {
+    if (!w.has_device(peer)) return CUDA_ERROR_INVALID_DEVICE;
+    return give(out, w.settings.peers && device != peer);
+  });
+}

@@ -1,0 +1,233 @@
+#include "sim/driver/memory.h"
+
+#include <algorithm>
+
+#include "sim/driver/execution.h"
+
+namespace vramsim {
+namespace {
+
+constexpr uint64_t kLargestShared = kPage / 2;
+
+Address take_pages(World& w, CUdevice device, uint64_t size) {
+  if (!take_physical(w, device, size)) return 0;
+  const Address start = w.pages.allocate(size);
+  if (start == 0) return_physical(w, device, size);
+  return start;
+}
+
+void return_pages(World& w, CUdevice device, Range range) {
+  w.pages.deallocate(range);
+  return_physical(w, device, range.size());
+}
+
+Address take_shared(World& w, Context& context, uint64_t size) {
+  Address start = context.shared_pages.take(size, kAlignment);
+  if (start == 0) {
+    const Address page = take_pages(w, context.device, kPage);
+    if (page == 0) return 0;
+    context.shared_pages.give(range_at(page, kPage));
+    start = context.shared_pages.take(size, kAlignment);
+  }
+  w.pages.fill_with_junk(range_at(start, size));
+  return start;
+}
+
+void release_plain(World& w, const Region& region) {
+  const Range range = region.range;
+  --w.devices[region.device].counts.live_handles;
+  if (range.size() > kLargestShared) {
+    return_pages(w, region.device, {range.begin, round_up(range.end, kPage)});
+    return;
+  }
+  FreeRanges& shared = region.context->shared_pages;
+  const Range hole = shared.give({range.begin, round_up(range.end, kAlignment)});
+  if (hole.size() == kPage && shared.take_exactly(hole)) return_pages(w, region.device, hole);
+}
+
+CUresult allocate_host(Function function, void** out, size_t size, unsigned flags) {
+  return call(function, [&](World& w) {
+    constexpr unsigned kKnown =
+        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+    if (out == nullptr || size == 0 || (flags & ~kKnown) != 0) return CUDA_ERROR_INVALID_VALUE;
+    const Address start = w.pages.allocate_host(size);
+    if (start == 0) return CUDA_ERROR_OUT_OF_MEMORY;
+    Context& context = current_context();
+    add_region(w, Region::Kind::kHost, range_at(start, size), context.device, &context);
+    return give(out, pointer_to(start));
+  });
+}
+
+CUresult find_freeable(World& w, Address address, Region*& out) {
+  out = region_at(w, address);
+  if (out != nullptr && (out->kind == Region::Kind::kPlain || out->kind == Region::Kind::kPool)) {
+    return CUDA_SUCCESS;
+  }
+  return misuse(w, "not the start of a live allocation");
+}
+
+// Makes plain memory unusable at once. Its bytes go when the returned action runs.
+Action retire(World& w, Region& region) {
+  region.freed = true;
+  w.judge.forget(region.range);
+  return {[&w, start = region.range.begin, id = region.id] {
+    // Its context may have been destroyed in the meantime.
+    const auto it = w.regions.find(start);
+    if (it != w.regions.end() && it->second.id == id) release_region(w, it->second);
+  }};
+}
+
+}  // namespace
+
+bool take_physical(World& w, CUdevice device, uint64_t bytes) {
+  collect_lent(w);
+  if (bytes > w.devices[device].free_bytes()) return false;
+  for (vramsim_counts* const counts : {&w.devices[device].counts, &w.totals}) {
+    counts->physical_bytes += bytes;
+    counts->peak_physical_bytes = std::max(counts->peak_physical_bytes, counts->physical_bytes);
+  }
+  return true;
+}
+
+void return_physical(World& w, CUdevice device, uint64_t bytes) {
+  w.devices[device].counts.physical_bytes -= bytes;
+  w.totals.physical_bytes -= bytes;
+}
+
+Region& add_region(World& w, Region::Kind kind, Range range, CUdevice device, Context* context) {
+  return w.regions[range.begin] = {kind, range, new_id(), device, context};
+}
+
+Region* region_around(World& w, Address address) {
+  const auto after = w.regions.upper_bound(address);
+  if (after == w.regions.begin()) return nullptr;
+  Region& region = std::prev(after)->second;
+  return address < region.range.end && !region.freed ? &region : nullptr;
+}
+
+Region* region_at(World& w, Address address) {
+  Region* const region = region_around(w, address);
+  return region != nullptr && region->range.begin == address ? region : nullptr;
+}
+
+void release_region(World& w, Region& region) {
+  const Range range = region.range;
+  w.judge.forget(range);
+  if (region.kind == Region::Kind::kPlain) {
+    release_plain(w, region);
+  } else if (region.kind == Region::Kind::kHost) {
+    w.pages.deallocate_host(range);
+  } else {
+    const Range pages{round_down(range.begin, kPage), round_up(range.end, kPage)};
+    w.pages.detach(pages);
+    w.pages.unreserve(pages);
+  }
+  w.regions.erase(range.begin);
+}
+
+}  // namespace vramsim
+
+using namespace vramsim;
+
+CUresult cuMemAlloc_v2(CUdeviceptr* out, size_t size) {
+  return call("cuMemAlloc", [&](World& w) {
+    if (out == nullptr || size == 0) return CUDA_ERROR_INVALID_VALUE;
+    if (size > kAddressLimit) return CUDA_ERROR_OUT_OF_MEMORY;
+    Context& context = current_context();
+    const Address start = size <= kLargestShared
+                              ? take_shared(w, context, round_up(size, kAlignment))
+                              : take_pages(w, context.device, round_up(size, kPage));
+    if (start == 0) return CUDA_ERROR_OUT_OF_MEMORY;
+    add_region(w, Region::Kind::kPlain, range_at(start, size), context.device, &context);
+    ++w.devices[context.device].counts.live_handles;
+    return give(out, start);
+  });
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address) {
+  return call("cuMemFree", [&](World& w) {
+    if (address == 0) return CUDA_SUCCESS;
+    Region* region = nullptr;
+    SIM_TRY(find_freeable(w, address, region));
+    w.judge.expect_idle(region->range, nullptr, "free", "cuMemFree");
+    if (region->kind == Region::Kind::kPool) {
+      return_to_pool(w, *region, {});
+      return CUDA_SUCCESS;
+    }
+    ++w.totals.host_syncs;
+    ++w.totals.device_syncs;
+    const Action release = retire(w, *region);
+    let_device_finish(w, region->device);
+    release.run();
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
+  return call("cuMemFreeAsync", [&](World& w) {
+    Stream* stream = nullptr;
+    SIM_TRY(find_stream(w, handle, stream));
+    if (address == 0) return CUDA_SUCCESS;
+    // A capture accepts only memory that a graph allocated.
+    if (stream->capture) return ruin(w, *stream->capture, CUDA_ERROR_INVALID_VALUE);
+    Region* region = nullptr;
+    SIM_TRY(find_freeable(w, address, region));
+    SIM_TRY(order_implicitly(w, *stream));
+    Lane& lane = *stream->lane;
+    w.judge.expect_idle(region->range, &lane, "free", "cuMemFreeAsync");
+    if (region->kind == Region::Kind::kPool) {
+      if (!w.timeline.precedes(region->ready, lane)) {
+        w.findings.add("order",
+                       "cuMemFreeAsync of %#" PRIx64 " is not ordered after its allocation",
+                       region->range.begin);
+      }
+      w.timeline.push(lane);
+      return_to_pool(w, *region, w.timeline.tail(lane));
+    } else {
+      w.timeline.push(lane, retire(w, *region));
+    }
+    w.timeline.advance(lane);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
+  return call("cuMemGetInfo", [&](World& w) {
+    collect_lent(w);
+    const Device& device = w.devices[current_context().device];
+    if (free != nullptr) *free = device.free_bytes();
+    if (total != nullptr) *total = device.capacity;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemAllocHost_v2(void** out, size_t size) {
+  return allocate_host("cuMemAllocHost", out, size, 0);
+}
+
+CUresult cuMemHostAlloc(void** out, size_t size, unsigned flags) {
+  return allocate_host("cuMemHostAlloc", out, size, flags);
+}
+
+CUresult cuMemFreeHost(void* pointer) {
+  return call("cuMemFreeHost", [&](World& w) {
+    if (pointer == nullptr) return CUDA_SUCCESS;
+    Region* const region = region_at(w, address_of(pointer));
+    if (region == nullptr || region->kind != Region::Kind::kHost) {
+      return misuse(w, "not the start of live page-locked memory");
+    }
+    w.judge.expect_idle(region->range, nullptr, "free", "cuMemFreeHost");
+    release_region(w, *region);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr* out, void* pointer, unsigned flags) {
+  return call("cuMemHostGetDevicePointer", [&](World& w) {
+    const Region* const region = region_around(w, address_of(pointer));
+    if (flags != 0 || region == nullptr || region->kind != Region::Kind::kHost) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    return give(out, address_of(pointer));
+  });
+}

@@ -1,0 +1,46 @@
+#pragma once
+
+// Device memory of every kind. The caller holds the lock.
+
+#include "sim/driver/process.h"
+
+namespace vramsim {
+
+// ---- memory.cpp ----
+
+bool take_physical(World& w, CUdevice device, uint64_t bytes);
+void return_physical(World& w, CUdevice device, uint64_t bytes);
+Region& add_region(World& w, Region::Kind kind, Range range, CUdevice device, Context* context);
+// The region that holds `address`, or that starts there; or null.
+Region* region_around(World& w, Address address);
+Region* region_at(World& w, Address address);
+// Ends plain, host or imported memory.
+void release_region(World& w, Region& region);
+
+// ---- pool.cpp ----
+
+Pool& create_pool(World& w, CUdevice device);
+void return_to_pool(World& w, Region& region, const Clock& freed);
+void trim_pools_to_threshold(World& w);
+
+// ---- vmm.cpp ----
+
+using MappingEntry = std::pair<const Address, Mapping>;
+MappingEntry* mapping_around(World& w, Address address);
+Physical* find_physical(World& w, CUmemGenericAllocationHandle handle);
+// Checks a description of access to memory that is on `owner`.
+CUresult check_access(const World& w, const CUmemAccessDesc& access, CUdevice owner);
+
+// ---- ipc.cpp ----
+
+// Frees the released handles that no exported descriptor holds any more.
+void collect_lent(World& w);
+
+// ---- pointer.cpp ----
+
+// Reports, and returns false, if work on `lane` may not make this access.
+bool check_reach(World& w, const Touch& touch, const Context& context, const Lane& lane);
+// Changes when other memory comes to lie behind `range`.
+uint64_t identify_pages(World& w, Range range);
+
+}  // namespace vramsim

@@ -1,0 +1,173 @@
+#include "sim/driver/settings.h"
+
+#include <algorithm>
+#include <bit>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+namespace vramsim {
+namespace {
+
+using Text = std::string_view;
+
+Text trimmed(Text text) {
+  const size_t first = text.find_first_not_of(" \t\r\n");
+  if (first == Text::npos) return {};
+  return text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
+}
+
+std::string lowered(Text text) {
+  std::string result(text);
+  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return result;
+}
+
+std::string quoted(Text text) {
+  std::string result = "'";
+  for (const char c : text) result += c >= ' ' && c <= '~' ? c : '?';
+  return result + "'";
+}
+
+std::vector<Text> split(Text text, char separator) {
+  std::vector<Text> parts;
+  for (size_t end = 0; end != Text::npos; text.remove_prefix(end + 1)) {
+    end = text.find(separator);
+    parts.push_back(trimmed(text.substr(0, end)));
+  }
+  return parts;
+}
+
+template <typename Number>
+bool read_number(Text text, Number low, Number high, Number& out) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), out);
+  return error == std::errc() && end == text.data() + text.size() && out >= low && out <= high;
+}
+
+bool read_switch(Text text, bool& out) {
+  out = text == "on" || text == "1" || text == "true";
+  return out || text == "off" || text == "0" || text == "false";
+}
+
+bool read_size(Text text, uint64_t& out) {
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  double bytes = 0;
+  if (!read_number(text.substr(0, digits), 0.0, 1e18, bytes)) return false;
+  const Text unit = trimmed(text.substr(digits));
+  if (!unit.empty() && unit != "b") {
+    const size_t power = Text("kmgt").find(unit[0]);
+    const Text rest = unit.substr(1);
+    if (power == Text::npos || !(rest.empty() || rest == "b" || rest == "i" || rest == "ib")) {
+      return false;
+    }
+    bytes = std::ldexp(bytes, 10 * static_cast<int>(power + 1));
+  }
+  if (bytes < 1 || bytes > static_cast<double>(kAddressLimit)) return false;
+  out = static_cast<uint64_t>(bytes);
+  return true;
+}
+
+bool read_capacities(Text text, std::vector<uint64_t>& out) {
+  out.clear();
+  for (const Text part : split(text, '/')) {
+    if (!read_size(part, out.emplace_back())) return false;
+  }
+  return out.size() <= kMaxDevices;
+}
+
+// "12.4" or 12040.
+bool read_version(Text text, int& out) {
+  const std::vector<Text> parts = split(text, '.');
+  if (parts.size() != 2) return read_number(text, 11030, 99990, out);
+  int major = 0;
+  int minor = 0;
+  if (!read_number(parts[0], 0, 99, major) || !read_number(parts[1], 0, 99, minor)) return false;
+  out = major * 1000 + minor * 10;
+  return out >= 11030;
+}
+
+struct Draft {
+  Settings settings;
+  uint64_t devices = kNever;  // not given
+};
+
+template <bool Settings::*kMember>
+bool read_flag(Text text, Draft& draft) {
+  return read_switch(text, draft.settings.*kMember);
+}
+
+struct Key {
+  Text name;
+  const char* expected;
+  bool (*read)(Text, Draft&);
+};
+
+constexpr Key kKeys[] = {
+    {"capacity", "a size up to 128TiB, such as 8GiB, or one per device joined by '/'",
+     [](Text t, Draft& d) { return read_capacities(t, d.settings.capacities); }},
+    {"devices", "a number from 0 to 64",
+     [](Text t, Draft& d) { return read_number<uint64_t>(t, 0, kMaxDevices, d.devices); }},
+    {"lag", "a number of ticks, or never",
+     [](Text t, Draft& d) {
+       d.settings.lag = kNever;
+       return t == "never" || read_number<uint64_t>(t, 0, kNever / 2, d.settings.lag);
+     }},
+    {"seed", "a whole number",
+     [](Text t, Draft& d) { return read_number<uint64_t>(t, 0, UINT64_MAX, d.settings.seed); }},
+    {"granularity", "a power of two from 64KiB to 1GiB",
+     [](Text t, Draft& d) {
+       uint64_t& size = d.settings.granularity;
+       return read_size(t, size) && std::has_single_bit(size) && size >= 64 * kKiB && size <= kGiB;
+     }},
+    {"driver_version", "11.3 or later, such as 12.4 or 12040",
+     [](Text t, Draft& d) { return read_version(t, d.settings.driver_version); }},
+    {"create_us", "a number of microseconds",
+     [](Text t, Draft& d) { return read_number(t, 0.0, 1e6, d.settings.create_us); }},
+    {"large_handle_factor", "a number from 1 to 1000",
+     [](Text t, Draft& d) { return read_number(t, 1.0, 1e3, d.settings.large_handle_factor); }},
+    {"bytes", "on or off", read_flag<&Settings::bytes>},
+    {"judge", "on or off", read_flag<&Settings::judge>},
+    {"unmap_waits", "on or off", read_flag<&Settings::unmap_waits>},
+    {"vmm", "on or off", read_flag<&Settings::vmm>},
+    {"pools", "on or off", read_flag<&Settings::pools>},
+    {"peers", "on or off", read_flag<&Settings::peers>},
+    {"strict_exit", "on or off", read_flag<&Settings::strict_exit>},
+};
+
+std::string apply(Text item, Draft& draft) {
+  const size_t colon = item.find_first_of(":=");
+  if (colon == Text::npos) return "setting " + quoted(item) + " has no value: write key:value";
+  const Text name = trimmed(item.substr(0, colon));
+  const Text value = trimmed(item.substr(colon + 1));
+  std::string names;
+  for (const Key& key : kKeys) {
+    if (key.name == lowered(name)) {
+      if (key.read(lowered(value), draft)) return "";
+      return std::string(key.name) + " is " + quoted(value) + ", but must be " + key.expected;
+    }
+    names.append(names.empty() ? "" : ", ").append(key.name);
+  }
+  return "unknown setting " + quoted(name) + "; the settings are " + names;
+}
+
+}  // namespace
+
+std::string parse_settings(std::string_view text, Settings& settings) {
+  Draft draft{settings};
+  for (const Text item : split(text, ',')) {
+    if (item.empty()) continue;
+    if (std::string error = apply(item, draft); !error.empty()) return error;
+  }
+  std::vector<uint64_t>& capacities = draft.settings.capacities;
+  if (draft.devices != kNever && draft.devices != capacities.size()) {
+    if (capacities.size() != 1) {
+      return "capacity lists " + std::to_string(capacities.size()) + " sizes, but devices is " +
+             std::to_string(draft.devices);
+    }
+    capacities = std::vector<uint64_t>(draft.devices, capacities[0]);
+  }
+  settings = draft.settings;
+  return "";
+}
+
+}  // namespace vramsim

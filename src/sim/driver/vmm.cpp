@@ -1,0 +1,316 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "sim/driver/execution.h"
+#include "sim/driver/memory.h"
+
+namespace vramsim {
+namespace {
+
+// Published host latencies for one 2 MiB handle.
+constexpr double kMapUs = 2;
+constexpr double kSetAccessUs = 38;
+constexpr double kUnmapUs = 34;
+constexpr double kReleaseUs = 23;
+
+void charge(World& w, double microseconds, uint64_t handle_size) {
+  constexpr double kDoublingsToLarge = 6;  // 2 MiB to 128 MiB
+  const double doublings = std::log2(static_cast<double>(handle_size) / kPage);
+  const double largeness = std::clamp(doublings / kDoublingsToLarge, 0.0, 1.0);
+  const double factor = 1 + (w.settings.large_handle_factor - 1) * largeness;
+  w.totals.modelled_ns += static_cast<uint64_t>(std::llround(microseconds * factor * 1000));
+}
+
+CUdevice device_of(const Physical& physical) { return physical.properties.location.id; }
+
+CUresult check_properties(const World& w, const CUmemAllocationProp* properties) {
+  if (properties == nullptr || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
+      properties->location.type == CU_MEM_LOCATION_TYPE_INVALID) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+      properties->requestedHandleTypes > CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+  }
+  return w.has_device(properties->location.id) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+void free_if_unused(World& w, uint64_t handle) {
+  const Physical physical = w.physicals.at(handle);
+  if (physical.references + physical.mappings != 0) return;
+  w.physicals.erase(handle);
+  --w.devices[device_of(physical)].counts.live_handles;
+  if (physical.imported_file >= 0) {
+    close(physical.imported_file);
+  } else if (physical.note_offset != 0) {
+    w.lent.push_back(physical);
+  } else {
+    w.pages.discard_bytes(physical.offset, physical.size);
+    return_physical(w, device_of(physical), physical.size);
+  }
+}
+
+bool any_mapping_in(World& w, Range range) {
+  const auto after = w.mappings.lower_bound(range.end);
+  return after != w.mappings.begin() && std::prev(after)->second.end > range.begin;
+}
+
+// Empty unless `range` is exactly a row of whole mappings.
+std::vector<MappingEntry*> mappings_of(World& w, Range range) {
+  std::vector<MappingEntry*> row;
+  Address at = range.begin;
+  for (auto it = w.mappings.find(at); it != w.mappings.end() && it->first == at && at < range.end;
+       ++it) {
+    row.push_back(&*it);
+    at = it->second.end;
+  }
+  if (at != range.end) row.clear();
+  return row;
+}
+
+// Other threads run meanwhile, so this comes before anything is looked up.
+void wait_if_set_to(World& w, Address address) {
+  const MappingEntry* const entry = w.settings.unmap_waits ? mapping_around(w, address) : nullptr;
+  if (entry != nullptr) let_device_finish(w, device_of(w.physicals.at(entry->second.handle)));
+}
+
+void grant(World& w, Range range, const CUmemAccessDesc& access) {
+  const uint64_t bit = device_bit(access.location.id);
+  const uint64_t read = access.flags == CU_MEM_ACCESS_FLAGS_PROT_NONE ? 0 : bit;
+  const uint64_t write = access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? bit : 0;
+  bool revoked = false;
+  w.rights.edit(range, [&](Range, Rights& rights) {
+    revoked = revoked || (rights.read & bit) > read || (rights.write & bit) > write;
+    rights = {(rights.read & ~bit) | read, (rights.write & ~bit) | write};
+  });
+  if (revoked) w.judge.expect_idle(range, nullptr, "unmap", "cuMemSetAccess took away access");
+}
+
+// The host can reach a mapping's bytes while any device can.
+bool attach_or_detach(World& w, MappingEntry& entry) {
+  Mapping& mapping = entry.second;
+  const Range range{entry.first, mapping.end};
+  const bool reachable = w.rights.all_of(range, [](Rights) { return true; });
+  if (reachable == mapping.attached) return true;
+  const Physical& physical = w.physicals.at(mapping.handle);
+  if (!reachable) {
+    w.pages.detach(range);
+  } else if (!w.pages.attach(range, physical.imported_file, physical.offset)) {
+    w.rights.erase(range);
+    return false;
+  }
+  mapping.attached = reachable;
+  return true;
+}
+
+}  // namespace
+
+MappingEntry* mapping_around(World& w, Address address) {
+  const auto after = w.mappings.upper_bound(address);
+  if (after == w.mappings.begin() || std::prev(after)->second.end <= address) return nullptr;
+  return &*std::prev(after);
+}
+
+Physical* find_physical(World& w, CUmemGenericAllocationHandle handle) {
+  const auto it = w.physicals.find(handle);
+  if (it != w.physicals.end() && it->second.references != 0) return &it->second;
+  dead_handle(w, "memory handle", pointer_to(handle));
+  return nullptr;
+}
+
+CUresult check_access(const World& w, const CUmemAccessDesc& access, CUdevice owner) {
+  if (access.location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+      (access.flags > CU_MEM_ACCESS_FLAGS_PROT_READ &&
+       access.flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const CUdevice device = access.location.id;
+  const bool possible = w.has_device(device) && (device == owner || w.settings.peers);
+  return possible ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+}  // namespace vramsim
+
+using namespace vramsim;
+
+CUresult cuMemGetAllocationGranularity(size_t* out, const CUmemAllocationProp* properties,
+                                       CUmemAllocationGranularity_flags /*option*/) {
+  return call("cuMemGetAllocationGranularity", [&](World& w) {
+    SIM_TRY(check_properties(w, properties));
+    return give(out, w.settings.granularity);
+  });
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr* out, size_t size, size_t alignment, CUdeviceptr hint,
+                             unsigned long long flags) {
+  return call("cuMemAddressReserve", [&](World& w) {
+    const uint64_t granularity = w.settings.granularity;
+    if (out == nullptr || flags != 0 || size == 0 || size % granularity != 0 ||
+        (alignment != 0 && !std::has_single_bit(alignment))) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    const Address start = w.pages.reserve(size, std::max<uint64_t>(alignment, granularity), hint);
+    if (start == 0) return CUDA_ERROR_OUT_OF_MEMORY;
+    const Context* const context = live_context(this_thread());
+    const CUdevice device = context == nullptr ? 0 : context->device;
+    add_region(w, Region::Kind::kReservation, range_at(start, size), device, nullptr);
+    w.devices[device].counts.address_space_bytes += size;
+    return give(out, start);
+  });
+}
+
+CUresult cuMemAddressFree(CUdeviceptr start, size_t size) {
+  return call("cuMemAddressFree", [&](World& w) {
+    const Region* const region = region_at(w, start);
+    if (region == nullptr || region->kind != Region::Kind::kReservation ||
+        region->range.size() != size) {
+      return misuse(w, "not exactly one reservation");
+    }
+    if (any_mapping_in(w, region->range)) return misuse(w, "the range still has mappings");
+    w.devices[region->device].counts.address_space_bytes -= size;
+    w.judge.forget(region->range);
+    w.pages.unreserve(region->range);
+    w.regions.erase(start);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* out, size_t size,
+                     const CUmemAllocationProp* properties, unsigned long long flags) {
+  return call("cuMemCreate", [&](World& w) {
+    SIM_TRY(check_properties(w, properties));
+    if (out == nullptr || flags != 0 || size == 0 || size % w.settings.granularity != 0) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (!take_physical(w, properties->location.id, size)) return CUDA_ERROR_OUT_OF_MEMORY;
+    const uint64_t handle = new_id();
+    w.physicals[handle] = {
+        .size = size, .properties = *properties, .offset = w.pages.new_bytes(size)};
+    ++w.devices[properties->location.id].counts.live_handles;
+    charge(w, w.settings.create_us, size);
+    return give(out, handle);
+  });
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+  return call("cuMemRelease", [&](World& w) {
+    Physical* const physical = find_physical(w, handle);
+    if (physical == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    charge(w, kReleaseUs, physical->size);
+    --physical->references;
+    free_if_unused(w, handle);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset,
+                  CUmemGenericAllocationHandle handle, unsigned long long flags) {
+  return call("cuMemMap", [&](World& w) {
+    Physical* const physical = find_physical(w, handle);
+    if (physical == nullptr || flags != 0) return CUDA_ERROR_INVALID_VALUE;
+    if (offset != 0 || size != physical->size) return misuse(w, "only whole handles can be mapped");
+    const Range range = range_at(start, size);
+    Region* const region = region_around(w, start);
+    if (region == nullptr || region->kind != Region::Kind::kReservation ||
+        !region->range.contains(range) || start % w.settings.granularity != 0) {
+      return misuse(w, "not an aligned part of one reservation");
+    }
+    if (any_mapping_in(w, range)) return misuse(w, "the range is already mapped");
+
+    vramsim_counts& counts = w.devices[device_of(*physical)].counts;
+    if (!std::exchange(region->ever_mapped, true)) {
+      w.devices[region->device].counts.address_space_bytes -= region->range.size();
+      region->device = device_of(*physical);
+      counts.address_space_bytes += region->range.size();
+    }
+    w.mappings[start] = {range.end, handle, new_id()};
+    w.judge.mapped(range, handle);
+    ++physical->mappings;
+    ++counts.live_mappings;
+    charge(w, kMapUs, size);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemUnmap(CUdeviceptr start, size_t size) {
+  return call("cuMemUnmap", [&](World& w) {
+    wait_if_set_to(w, start);
+    const Range range = range_at(start, size);
+    const auto it = w.mappings.find(start);
+    if (it == w.mappings.end() || it->second.end != range.end) {
+      return misuse(w, "not exactly the range of one cuMemMap");
+    }
+    const Mapping mapping = it->second;
+    w.mappings.erase(it);
+    w.judge.expect_idle(range, nullptr, "unmap", "cuMemUnmap");
+    w.judge.unmapped(range, mapping.handle);
+    w.rights.erase(range);
+    if (mapping.attached) w.pages.detach(range);
+    Physical& physical = w.physicals.at(mapping.handle);
+    --physical.mappings;
+    --w.devices[device_of(physical)].counts.live_mappings;
+    charge(w, kUnmapUs, size);
+    free_if_unused(w, mapping.handle);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc* accesses,
+                        size_t count) {
+  return call("cuMemSetAccess", [&](World& w) {
+    if (accesses == nullptr || count == 0) return CUDA_ERROR_INVALID_VALUE;
+    wait_if_set_to(w, start);
+    const Range range = range_at(start, size);
+    const std::vector<MappingEntry*> row = mappings_of(w, range);
+    if (row.empty()) return misuse(w, "not a range of whole mappings");
+    for (const MappingEntry* const entry : row) {
+      const CUdevice owner = device_of(w.physicals.at(entry->second.handle));
+      for (size_t i = 0; i < count; ++i) SIM_TRY(check_access(w, accesses[i], owner));
+    }
+    for (size_t i = 0; i < count; ++i) grant(w, range, accesses[i]);
+    CUresult result = CUDA_SUCCESS;
+    for (MappingEntry* const entry : row) {
+      charge(w, kSetAccessUs, entry->second.end - entry->first);
+      if (!attach_or_detach(w, *entry)) result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return result;
+  });
+}
+
+CUresult cuMemGetAccess(unsigned long long* out, const CUmemLocation* location,
+                        CUdeviceptr address) {
+  return call("cuMemGetAccess", [&](World& w) {
+    if (location == nullptr || mapping_around(w, address) == nullptr) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (!w.has_device(location->id)) return CUDA_ERROR_INVALID_DEVICE;
+    const uint64_t bit = device_bit(location->id);
+    CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    w.rights.visit(range_at(address, 1), [&](Range, Rights rights) {
+      if ((rights.read & bit) != 0) flags = CU_MEM_ACCESS_FLAGS_PROT_READ;
+      if ((rights.write & bit) != 0) flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    });
+    return give(out, flags);
+  });
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* out,
+                                                CUmemGenericAllocationHandle handle) {
+  return call("cuMemGetAllocationPropertiesFromHandle", [&](World& w) {
+    const Physical* const physical = find_physical(w, handle);
+    return physical == nullptr ? CUDA_ERROR_INVALID_VALUE : give(out, physical->properties);
+  });
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* out, void* pointer) {
+  return call("cuMemRetainAllocationHandle", [&](World& w) {
+    const MappingEntry* const entry = mapping_around(w, address_of(pointer));
+    if (entry == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    SIM_TRY(give(out, entry->second.handle));
+    ++w.physicals.at(entry->second.handle).references;
+    return CUDA_SUCCESS;
+  });
+}

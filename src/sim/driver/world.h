@@ -1,0 +1,242 @@
+#pragma once
+
+// The state of the simulated machine. One lock guards it; the atomic members are those that the
+// cheap calls read without it.
+
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "sim/driver/cuda_api.h"
+#include "sim/driver/findings.h"
+#include "sim/driver/free_ranges.h"
+#include "sim/driver/handle_table.h"
+#include "sim/driver/host_pages.h"
+#include "sim/driver/judge.h"
+#include "sim/driver/settings.h"
+#include "sim/driver/timeline.h"
+#include "vramsim.h"
+
+namespace vramsim {
+
+struct Capture;
+struct Stream;
+
+// ---- Execution ----
+
+// A primary context keeps its slot for good, and has no id while it is inactive.
+struct Context : Slot {
+  std::atomic<uint64_t> id{0};
+  std::atomic<Stream*> legacy{nullptr};
+  std::atomic<int> capturing_blocking_streams{0};
+  CUdevice device = 0;
+  bool primary = false;
+  int retains = 0;
+  unsigned flags = 0;
+  Clock after;                  // what cuCtxWaitEvent has put before all later work
+  std::vector<uint64_t> peers;  // ids of the contexts whose memory it may use
+  FreeRanges shared_pages{kPage};
+};
+
+// Positions in Graph::nodes.
+using NodeSet = std::vector<uint32_t>;
+
+struct alignas(64) Stream : Slot {
+  std::atomic<uint64_t> id{0};
+  std::atomic<CUstreamCaptureStatus> status{CU_STREAM_CAPTURE_STATUS_NONE};
+  Context* context = nullptr;
+  Lane* lane = nullptr;
+  unsigned flags = 0;
+  int priority = 0;
+  std::shared_ptr<Capture> capture;
+  uint32_t branch = 0;
+  NodeSet frontier;  // what its next captured node depends on
+  std::vector<CUgraphNode> frontier_handles;
+  std::vector<CUgraphEdgeData> frontier_edges;
+
+  bool is_legacy() const { return context->legacy == this; }
+};
+
+struct alignas(64) Event : Slot {
+  // Recording again on the same stream in the same epoch would change nothing.
+  std::atomic<uint64_t> stream_id{0};
+  std::atomic<uint64_t> epoch{0};
+  Context* context = nullptr;
+  unsigned flags = 0;
+  bool recorded = false;
+  uint64_t recorded_ns = 0;
+  Clock clock;
+  std::shared_ptr<Capture> capture;  // set if it was last recorded in one
+  NodeSet nodes;
+};
+
+struct Work {
+  absl::InlinedVector<Touch, 2> touches;
+  Action action;
+};
+
+// ---- Graphs ----
+
+struct UserObject : Slot {
+  CUhostFn destroy = nullptr;
+  void* pointer = nullptr;
+  uint64_t own_references = 0;  // the program's
+  uint64_t graph_references = 0;
+  Clock launches;
+};
+
+struct Node {
+  uint32_t branch;  // the stream that captured it; 0 is the one where the capture began
+  Context* context;
+  NodeSet dependencies;
+  Work work;
+};
+
+struct Graph : Slot {
+  std::vector<Node> nodes;  // each after its dependencies
+  std::map<UserObject*, uint64_t> objects;
+  bool capturing = false;
+};
+
+struct Exec : Slot {
+  std::vector<Node> nodes;
+  std::map<UserObject*, uint64_t> objects;
+  Clock launches;
+};
+
+struct Capture {
+  uint64_t id = 0;
+  uint64_t thread_id = 0;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  Graph* graph = nullptr;        // null once it has ended
+  std::vector<Stream*> streams;  // by branch; null for one that was destroyed
+  bool ruined = false;
+};
+
+// User objects that have lost their last reference, and the thread that destroys them.
+struct Destructors {
+  std::vector<UserObject*> waiting;
+  std::condition_variable changed;
+  bool thread_alive = false;
+  bool running = false;
+  int drainers = 0;
+};
+
+// ---- Memory ----
+
+struct Pool : Slot {
+  struct Idle {
+    bool idle = false;
+    Clock freed;
+    bool operator==(const Idle&) const = default;
+  };
+  struct State {
+    CUdevice device = 0;
+    bool destroyed = false;  // it lives on until its memory is back
+    uint64_t devices = 0;    // those with access, as a mask
+    uint64_t max_size = 0;
+    uint64_t release_threshold = 0;
+    uint64_t reserved = 0;
+    uint64_t reserved_high = 0;
+    uint64_t used = 0;
+    uint64_t used_high = 0;
+    int follow_events = 1;
+    int opportunistic = 1;
+    int internal_dependencies = 1;
+    RangeMap<Idle> idle;
+  } state;
+};
+
+// A range of addresses that one call handed out.
+struct Region {
+  enum class Kind { kPlain, kPool, kReservation, kHost, kImported };
+
+  Kind kind = Kind::kPlain;
+  Range range;
+  uint64_t id = 0;
+  CUdevice device = 0;
+  Context* context = nullptr;  // plain, host and imported memory goes with its context
+  Pool* pool = nullptr;
+  Mark ready;          // pool memory exists only after this
+  bool freed = false;  // plain memory that awaits its turn in a stream
+  bool sync_memops = false;
+  bool ever_mapped = false;  // a reservation counts for the device that it first maps
+  uint64_t opens = 0;        // of imported memory
+  uint64_t exporter = 0;     // likewise: the process, and the buffer there
+  uint64_t exported_id = 0;
+};
+
+// What cuMemCreate makes.
+struct Physical {
+  uint64_t size = 0;
+  CUmemAllocationProp properties{};
+  uint64_t references = 1;
+  uint64_t mappings = 0;
+  uint64_t offset = 0;       // of its bytes
+  uint64_t note_offset = 0;  // of what importers read, once exported
+  int imported_file = -1;
+};
+
+struct Mapping {
+  Address end = 0;
+  uint64_t handle = 0;
+  uint64_t id = 0;
+  bool attached = false;
+};
+
+// Masks of devices.
+struct Rights {
+  uint64_t read = 0;
+  uint64_t write = 0;
+  bool operator==(const Rights&) const = default;
+};
+
+inline uint64_t device_bit(CUdevice device) { return uint64_t{1} << device; }
+
+struct Device {
+  uint64_t capacity = 0;
+  uint64_t outside_bytes = 0;
+  vramsim_counts counts{};  // the first seven
+  Context* primary = nullptr;
+  Pool* default_pool = nullptr;
+
+  uint64_t free_bytes() const { return capacity - outside_bytes - counts.physical_bytes; }
+};
+
+struct World {
+  World(std::mutex& mutex, const Settings& chosen);
+  ~World();
+
+  bool has_device(CUdevice device) const {
+    return device >= 0 && static_cast<size_t>(device) < devices.size();
+  }
+
+  const Settings settings;
+  Findings findings;
+  Timeline timeline;
+  Judge judge;
+  HostPages pages;
+  std::vector<Device> devices;
+  vramsim_counts totals{};
+
+  HandleTable<Context, CUcontext, HandleKind::kContext> contexts;
+  HandleTable<Stream, CUstream, HandleKind::kStream> streams;
+  HandleTable<Event, CUevent, HandleKind::kEvent> events;
+  HandleTable<Pool, CUmemoryPool, HandleKind::kPool> pools;
+  HandleTable<Graph, CUgraph, HandleKind::kGraph> graphs;
+  HandleTable<Exec, CUgraphExec, HandleKind::kExec> execs;
+  HandleTable<UserObject, CUuserObject, HandleKind::kObject> objects;
+  std::vector<std::shared_ptr<Capture>> captures;  // in progress
+  Destructors destructors;
+
+  std::map<Address, Region> regions;
+  std::unordered_map<uint64_t, Physical> physicals;
+  std::vector<Physical> lent;  // released here, but held through an exported descriptor
+  std::map<Address, Mapping> mappings;
+  RangeMap<Rights> rights;  // of mappings
+};
+
+}  // namespace vramsim
