@@ -25,7 +25,7 @@ apt_install() {
     apt-get -qq -o DPkg::Lock::Timeout=300)
   # One unreachable source fails the update, yet the packages may come from another.
   "${apt[@]}" update >&2 || say "apt-get update failed; trying with the lists at hand"
-  "${apt[@]}" install -y --no-install-recommends "$@" >&2 || fail "could not install: $*"
+  "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null || fail "could not install: $*"
 }
 
 # Each argument is a Debian package, or PROGRAM:PACKAGE if that program on the PATH is enough.

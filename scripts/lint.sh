@@ -42,7 +42,8 @@ check shellcheck '(\.sh|^dev|^\.ci/run)$' shellcheck --external-sources
 check 'ruff format' '\.py$' "$tools/bin/ruff" format --check --quiet
 check 'ruff check' '\.py$' "$tools/bin/ruff" check --quiet
 check mypy '^(?!tests/)(?!.*(/test_[^/]*|_test\.py)$).*\.py$' env PYTHONPATH="$tools" python3 -m mypy
-check clang-tidy '\.(c|cpp)$' tidy
+# The peers' adapters compile only against headers that ./dev bench fetches.
+check clang-tidy '^(?!bench/peers/).*\.(c|cpp)$' tidy
 
 ((${#failed[@]} == 0)) || fail "lint failed: ${failed[*]}"
 say "lint passed"
