@@ -187,7 +187,8 @@ TEST_P(BadInput, AStructWhoseSizeWasNotSetIsRefused) {
   vram_device_info device{};
   EXPECT_TRUE(refused(vram_alloc_with(&ptr, &request), VRAM_ERROR_INVALID_ARGUMENT, "size"));
   EXPECT_TRUE(refused(vram_get_stats(&figures, 0), VRAM_ERROR_INVALID_ARGUMENT, "size"));
-  EXPECT_TRUE(refused(vram_get_block_info(&block, small_.ptr), VRAM_ERROR_INVALID_ARGUMENT, "size"));
+  EXPECT_TRUE(
+      refused(vram_get_block_info(&block, small_.ptr), VRAM_ERROR_INVALID_ARGUMENT, "size"));
   EXPECT_TRUE(refused(vram_get_device_info(&device, 0), VRAM_ERROR_INVALID_ARGUMENT, "size"));
 }
 

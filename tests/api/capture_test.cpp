@@ -183,8 +183,8 @@ TEST_P(Capture, ForkedStreamsDoNotShareMemoryWithoutAnEdgeBetweenThem) {
   if (branch.registered != nullptr) announce_capture(branch);
   order(origin, branch);
   record_use(shared, branch);
-  verify(shared, branch);
-  release(shared, origin);
+  touch(shared, branch);
+  release_unread(shared, origin);
   for (int i = 0; i < 3; ++i) {
     for (const size_t bytes : {4 * kKiB, 8 * kMiB}) {
       use_briefly(bytes, origin);
@@ -211,9 +211,9 @@ TEST_P(Capture, AUseRecordedOnACapturingStreamHoldsTheBlockForTheGraph) {
     record_use(input, capturing);
     verify(input, capturing);
   }
-  release(inputs[0], owner);
+  release_unread(inputs[0], owner);
   CUgraphExec executable = end_capture_as_executable(capturing);
-  release(inputs[1], owner);
+  release_unread(inputs[1], owner);
   launch_beside_churn(executable);
   ok(cuGraphExecDestroy(executable));
   require_nothing_leaks();
@@ -338,11 +338,9 @@ TEST_P(Capture, AnAbortedOneLeaksNothing) {
   begin_capture(stream);
   const std::vector<Block> blocks = allocate_many(2, 64 * kMiB, stream);
   use_briefly(4 * kKiB, stream);
-  ASSERT_NE(cuStreamSynchronize(stream.raw), CUDA_SUCCESS);
+  ruin_capture(stream);
   release_unread(blocks[0], stream);
-  CUgraph graph = nullptr;
-  ASSERT_EQ(cuStreamEndCapture(stream.raw, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  announce_capture_end(stream);
+  end_ruined_capture(stream);
   release_unread(blocks[1], stream);
   require_nothing_leaks();
   use_briefly(64 * kMiB, stream);

@@ -22,11 +22,11 @@ using Options = ApiTest;
 
 TEST_F(Options, EachCanBeSetAndReadBackInAnyLetterCase) {
   const ScratchFolder folder;
-  const Values chosen = {{"backend", "malloc"},  {"limit", "80%"},
-                         {"headroom", "512MiB"}, {"min_handle", "4MiB"},
-                         {"max_handle", "1GiB"}, {"log_level", "error"},
-                         {"cache", "off"},       {"log_file", folder.path() + "/Log"},
-                         {"guard", "1KiB"},      {"fill", "on"},
+  const Values chosen = {{"backend", "malloc"},   {"limit", "80%"},
+                         {"headroom", "512MiB"},  {"min_handle", "4MiB"},
+                         {"max_handle", "1GiB"},  {"log_level", "error"},
+                         {"cache", "off"},        {"log_file", folder.path() + "/Log"},
+                         {"guard", "1KiB"},       {"fill", "on"},
                          {"delay_reuse", "3MiB"}, {"report_leaks", "on"}};
   const Values defaults = all_options();
   for (const auto& [name, value] : defaults) {
@@ -47,7 +47,8 @@ TEST_F(Options, WhatIsReadBackIsAccepted) {
     configure(settings);
     const Values before = all_options();
     std::string everything;
-    for (const auto& [name, value] : before) everything.append(name).append(":").append(value) += ",";
+    for (const auto& [name, value] : before)
+      everything.append(name).append(":").append(value) += ",";
     configure(everything);
     EXPECT_EQ(all_options(), before) << everything;
   }
@@ -56,9 +57,10 @@ TEST_F(Options, WhatIsReadBackIsAccepted) {
 TEST_F(Options, SizesReadAsPeopleTypeThem) {
   start("capacity:10GiB,bytes:off");
   const std::map<std::string, size_t> spellings = {
-      {"8GiB", 8 * kGiB},   {"8 gb", 8 * kGiB},      {"1.5G", 1536 * kMiB}, {"512m", 512 * kMiB},
-      {"80%", 8 * kGiB},    {" 12.5 % ", 1280 * kMiB}, {"4194304", 4 * kMiB}, {"8192 KB", 8 * kMiB},
-      {"0.5Gi", 512 * kMiB}, {"100%", 10 * kGiB},    {"1TiB", 10 * kGiB}};
+      {"8GiB", 8 * kGiB},    {"8 gb", 8 * kGiB},    {"1.5G", 1536 * kMiB},
+      {"512m", 512 * kMiB},  {"80%", 8 * kGiB},     {" 12.5 % ", 1280 * kMiB},
+      {"4194304", 4 * kMiB}, {"8192 KB", 8 * kMiB}, {"0.5Gi", 512 * kMiB},
+      {"100%", 10 * kGiB},   {"1TiB", 10 * kGiB}};
   for (const auto& [spelling, bytes] : spellings) {
     configure("limit:" + spelling);
     EXPECT_EQ(device_info().limit_bytes, bytes) << spelling;
@@ -75,22 +77,15 @@ TEST_F(Options, ZeroMeansOff) {
 
 TEST_F(Options, ABadSettingIsNamedAndChangesNothing) {
   const Values before = all_options();
-  const Values culprits = {{"colour:blue", "colour"},
-                           {"limit:lots", "lots"},
-                           {"limit:-1", "-1"},
-                           {"limit:101%", "101%"},
-                           {"limit:0.8", "0.8"},
-                           {"limit:8GiBs", "8GiBs"},
-                           {"limit:1e99", "1e99"},
-                           {"limit:99999999999999999999", "99999999999999999999"},
-                           {"limit:", "limit"},
-                           {"limit", "limit"},
-                           {"backend:magic", "magic"},
-                           {"cache:maybe", "maybe"},
-                           {"log_level:loud", "loud"},
-                           {"min_handle:3MiB", "min_handle"},
-                           {"guard:50%", "guard"},
-                           {"log_file:/dev/null/log", "/dev/null/log"}};
+  const Values culprits = {
+      {"colour:blue", "colour"},  {"limit:lots", "lots"},
+      {"limit:-1", "-1"},         {"limit:101%", "101%"},
+      {"limit:0.8", "0.8"},       {"limit:8GiBs", "8GiBs"},
+      {"limit:1e99", "1e99"},     {"limit:99999999999999999999", "99999999999999999999"},
+      {"limit:", "limit"},        {"limit", "limit"},
+      {"backend:magic", "magic"}, {"cache:maybe", "maybe"},
+      {"log_level:loud", "loud"}, {"min_handle:3MiB", "min_handle"},
+      {"guard:50%", "guard"},     {"log_file:/dev/null/log", "/dev/null/log"}};
   for (const auto& [setting, culprit] : culprits) {
     const std::string settings = "headroom:1GiB," + setting + ",fill:on";
     EXPECT_NE(vram_configure(settings.c_str()), VRAM_OK) << setting;

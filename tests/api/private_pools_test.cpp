@@ -117,8 +117,8 @@ TEST_P(PrivatePool, OfAnotherDeviceIsRefused) {
   request.pool = new_pool(1);
   void* ptr = nullptr;
   EXPECT_TRUE(refused(vram_alloc_with(&ptr, &request), VRAM_ERROR_INVALID_ARGUMENT, "pool"));
-  EXPECT_TRUE(
-      refused(vram_capture_begin(0, stream.raw, request.pool), VRAM_ERROR_INVALID_ARGUMENT, "pool"));
+  EXPECT_TRUE(refused(vram_capture_begin(0, stream.raw, request.pool), VRAM_ERROR_INVALID_ARGUMENT,
+                      "pool"));
   ok(vram_pool_release(request.pool));
 }
 

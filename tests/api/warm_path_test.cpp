@@ -9,14 +9,15 @@ namespace {
 
 // A step of a training loop, with no work queued: only the allocator runs.
 bool run_step(const Stream& stream) {
-  constexpr std::array<size_t, 8> kSizes = {512,      4 * kKiB, 100'000, kMiB,
-                                            3 * kMiB, 20 * kMiB, 700,    5 * kMiB + 1};
+  constexpr std::array<size_t, 8> kSizes = {512,      4 * kKiB,  100'000, kMiB,
+                                            3 * kMiB, 20 * kMiB, 700,     5 * kMiB + 1};
   std::array<void*, kSizes.size()> blocks{};
   bool all_well = true;
   for (size_t i = 0; i < kSizes.size(); ++i) {
-    all_well &= VRAM_OK == (stream.registered != nullptr
-                                ? vram_alloc_on(&blocks.at(i), kSizes.at(i), stream.registered)
-                                : vram_alloc(&blocks.at(i), kSizes.at(i), stream.device, stream.raw));
+    all_well &=
+        VRAM_OK == (stream.registered != nullptr
+                        ? vram_alloc_on(&blocks.at(i), kSizes.at(i), stream.registered)
+                        : vram_alloc(&blocks.at(i), kSizes.at(i), stream.device, stream.raw));
   }
   for (size_t i = 0; i < kSizes.size(); ++i) {
     void* ptr = blocks.at(i * 3 % kSizes.size());

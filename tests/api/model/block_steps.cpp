@@ -126,6 +126,7 @@ void RandomProgram::share_block() {
   order(lanes_[held.home], lanes_[lane]);
   record_use(held.block, lanes_[lane]);
   held.users |= 1U << lane;
+  held.was_shared = true;
   verify(held.block, lanes_[lane]);
 }
 
@@ -139,7 +140,8 @@ void RandomProgram::copy_block() {
   std::optional<Block> copy = try_request(request_for(source.block.bytes, stream), stream);
   if (!copy) return;
   order(lanes_[source.home], stream);
-  ok(despite_faults([&] { return vram_copy(copy->ptr, source.block.ptr, copy->bytes, stream.raw); }));
+  ok(despite_faults(
+      [&] { return vram_copy(copy->ptr, source.block.ptr, copy->bytes, stream.raw); }));
   order(stream, lanes_[source.home]);
   copy->stamp = source.block.stamp;
   held_.push_back({.block = *copy, .device = device, .home = lane});

@@ -48,7 +48,8 @@ void RandomProgram::work_in_capture() {
   const Stream& stream = lanes_[lane];
   const size_t what = choices_.below(8);
   if (what < 4 || capture.blocks.empty()) {
-    if (const std::optional<Block> block = try_request(request_for(choose_size(), stream), stream)) {
+    if (const std::optional<Block> block =
+            try_request(request_for(choose_size(), stream), stream)) {
       capture.blocks.push_back(
           {.block = *block, .device = stream.device, .home = lane, .only_for_a_graph = true});
     }
@@ -65,10 +66,12 @@ void RandomProgram::work_in_capture() {
       return held.home == capture.origin && !held.only_for_a_graph;
     });
     if (input == held_.end()) return;
-    const Block block = input->block;
+    const Held held = *input;
     held_.erase(input);
-    shadow_.remove(block);
-    release(block, stream);
+    shadow_.remove(held.block);
+    touch(held.block, stream);
+    if (!held.was_shared) verify(held.block, stream);
+    release_unread(held.block, stream);
   }
 }
 
@@ -80,15 +83,12 @@ void RandomProgram::end_the_capture() {
     held_.push_back(held);
   }
   if (capture.branch) order(lanes_[*capture.branch], origin);
-  CUgraph graph = nullptr;
   if (choices_.one_in(8)) {
-    require(cuStreamSynchronize(origin.raw) != CUDA_SUCCESS &&
-                cuStreamEndCapture(origin.raw, &graph) != CUDA_SUCCESS,
-            "a wait aborts a capture");
-    announce_capture_end(origin);
+    ruin_capture(origin);
+    end_ruined_capture(origin);
     destroy(capture.launcher);
   } else {
-    graph = end_capture(origin);
+    CUgraph graph = end_capture(origin);
     const InContext scope(origin.context);
     graphs_.push_back({graph, instantiate(graph), capture.launcher});
   }

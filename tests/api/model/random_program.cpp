@@ -82,8 +82,8 @@ void RandomProgram::require_refusal_was_needed(const vram_request& request) {
   const std::string complaint = vram_last_error();
   if (!settings_.alone || driver_has_failed_ || capture_ || option("backend") != "vmm") return;
   const vram_stats figures = stats(request.device);
-  const bool kept_for_graphs = settings_.graphs && (figures.pooled.current != 0 ||
-                                                    figures.pending.current != 0);
+  const bool kept_for_graphs =
+      settings_.graphs && (figures.pooled.current != 0 || figures.pending.current != 0);
   if (kept_for_graphs || option("guard") != "0") return;
   const size_t touched = option("max_handle") == "2MiB"
                              ? shadow_.touched_bytes(request.device)

@@ -43,8 +43,9 @@ class RandomProgram {
   struct Held {
     Block block;
     int device;
-    size_t home;        // the lane whose queue is ordered after the block's filling
+    size_t home;         // the lane whose queue is ordered after the block's filling
     uint32_t users = 0;  // lanes with a recorded use, one bit each
+    bool was_shared = false;
     bool only_for_a_graph = false;
   };
   struct Capture {

@@ -25,9 +25,9 @@ void Shadow::add(const Block& block, const vram_request& request) {
   const auto next = live_.lower_bound(start);
   require(next == live_.end() || start + info.allocated <= next->first,
           "the block ends before the next live one");
-  require(next == live_.begin() ||
-              std::prev(next)->first + std::prev(next)->second.allocated <= start,
-          "the block starts after the previous live one");
+  require(
+      next == live_.begin() || std::prev(next)->first + std::prev(next)->second.allocated <= start,
+      "the block starts after the previous live one");
   live_.emplace(start, info);
   Totals& totals = devices_.at(info.device);
   raise(totals.requested, info.requested);
@@ -59,8 +59,9 @@ void Shadow::require_consistent(const vram_stats& figures) {
   require(figures.requested.current <= figures.allocated.current, "requested <= allocated");
   require(figures.pinned.current <= figures.cached.current, "pinned <= cached");
   require(figures.fragmentation >= 0 && figures.fragmentation <= 1, "fragmentation is a share");
-  for (const vram_gauge& gauge : {figures.requested, figures.allocated, figures.reserved,
-                                  figures.cached, figures.pending, figures.pooled, figures.pinned}) {
+  for (const vram_gauge& gauge :
+       {figures.requested, figures.allocated, figures.reserved, figures.cached, figures.pending,
+        figures.pooled, figures.pinned}) {
     require(gauge.current <= gauge.peak, "no gauge is above its peak");
     require(gauge.peak <= figures.reserved.peak, "no peak is above that of reserved");
   }

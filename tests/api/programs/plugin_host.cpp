@@ -32,7 +32,8 @@ class Plugin {
 
   void report(vram_status status) const {
     std::printf("%s", find<decltype(vram_status_name)>("vram_status_name")(status));
-    if (status != VRAM_OK) std::printf(": %s", find<decltype(vram_last_error)>("vram_last_error")());
+    if (status != VRAM_OK)
+      std::printf(": %s", find<decltype(vram_last_error)>("vram_last_error")());
     std::printf("\n");
   }
 

@@ -93,6 +93,11 @@ void verify(const Block& block, const Stream& stream) {
   vramsim_block_access(block.judged, stream.raw);
 }
 
+void touch(const Block& block, const Stream& stream) {
+  const InContext scope(stream.context);
+  vramsim_block_access(block.judged, stream.raw);
+}
+
 void require_right_bytes(Where where) {
   const std::lock_guard lock(reads_mutex);
   for (const Read& read : queued_reads()) {

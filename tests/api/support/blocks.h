@@ -24,6 +24,9 @@ inline bool overlap(const Block& a, const Block& b) {
 Block adopt(void* ptr, size_t bytes, const Stream& stream);
 // Queues a read of the block. require_right_bytes() tells whether it saw what was filled in.
 void verify(const Block& block, const Stream& stream);
+// Queues an access that only the judge sees. For a graph's use of a block beside other streams': at
+// a launch the judge no longer knows whose a captured copy is.
+void touch(const Block& block, const Stream& stream);
 // Call it once all queued reads have run.
 void require_right_bytes(Where where = Where());
 // Call it once no graph that captured a read is left.

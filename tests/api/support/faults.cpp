@@ -1,5 +1,7 @@
 #include "api/support/faults.h"
 
+#include <algorithm>
+
 #include "api/support/gpu.h"
 
 namespace vram::test {
@@ -31,11 +33,11 @@ bool call_with_fault_armed(const std::function<vram_status()>& call, vram_status
   vramsim_fail(nullptr, plan.calls_to_go, plan.count, plan.result);
   status = call();
   const uint64_t made = sim_counts().calls - before;
-  const bool struck = made >= plan.calls_to_go;
-  if (struck) plan.struck = vramsim_failed_function();
+  plan.struck = vramsim_failed_function();
   vramsim_fail(nullptr, 0, 0, 0);
-  plan.calls_to_go = struck ? 0 : plan.calls_to_go - made;
-  return struck && plan.struck != nullptr;
+  // Some functions are counted but never fail.
+  plan.calls_to_go = plan.struck != nullptr ? 0 : std::max(plan.calls_to_go, made + 1) - made;
+  return plan.struck != nullptr;
 }
 
 }  // namespace

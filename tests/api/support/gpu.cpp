@@ -10,6 +10,9 @@ namespace {
 
 bool holds_bytes = true;
 
+std::mutex findings_mutex;
+size_t expected_findings = 0;
+
 std::mutex announced_mutex;
 std::set<CUstream>& announced_streams() {
   static auto* const streams = new std::set<CUstream>;
@@ -155,6 +158,19 @@ CUgraph end_capture(const Stream& stream, Where where) {
   return graph;
 }
 
+void ruin_capture(const Stream& stream) {
+  const std::lock_guard lock(findings_mutex);
+  require(cuStreamSynchronize(stream.raw) != CUDA_SUCCESS, "a wait ruins a capture");
+  ++expected_findings;
+}
+
+void end_ruined_capture(const Stream& stream) {
+  CUgraph graph = nullptr;
+  require(cuStreamEndCapture(stream.raw, &graph) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+          "the capture was ruined");
+  announce_capture_end(stream);
+}
+
 CUgraphExec instantiate(CUgraph graph) {
   CUgraphExec executable = nullptr;
   ok(cuGraphInstantiateWithFlags(&executable, graph, 0));
@@ -181,10 +197,10 @@ vramsim_counts sim_counts(int device) {
 }
 
 void require_silent_judge(Where where) {
-  if (vramsim_finding_count() == 0) return;
-  fail("the judge has " + std::to_string(vramsim_finding_count()) +
-           " findings, the first being " + vramsim_finding(0),
-       where);
+  const std::lock_guard lock(findings_mutex);
+  if (vramsim_finding_count() == expected_findings) return;
+  const char* first = vramsim_finding(expected_findings);
+  fail(std::string("the judge found ") + (first != nullptr ? first : "more than it keeps"), where);
 }
 
 vram_stats stats(int device) {

@@ -64,6 +64,9 @@ bool is_capturing(const Stream& stream);
 void begin_capture(const Stream& stream, CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL,
                    vram_pool* pool = nullptr);
 CUgraph end_capture(const Stream& stream, Where where = Where());
+// Ruins the capture with a forbidden wait, which the judge is allowed to report.
+void ruin_capture(const Stream& stream);
+void end_ruined_capture(const Stream& stream);
 void announce_capture(const Stream& stream, vram_pool* pool = nullptr);
 void announce_capture_end(const Stream& stream);
 
