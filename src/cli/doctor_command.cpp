@@ -4,7 +4,6 @@
 
 #include "cli/output.h"
 #include "cli/self_test.h"
-#include "cli/simulator_flags.h"
 #include "replay/child.h"
 #include "replay/library_allocator.h"
 
@@ -177,8 +176,8 @@ void print_as_json(const Diagnosis& diagnosis) {
 ExitCode run_doctor(const DoctorFlags& flags) {
   replay::GpuChoice choice{.device = 0};
   if (flags.simulate) {
-    choice = simulator_from_flags(std::nullopt, std::nullopt);
-    choice.settings = "bytes:on";
+    choice = {
+        .capacity = 8 * kGiB, .lag = 1, .settings = replay::simulator_variable() + ",bytes:on"};
   }
   const Diagnosis diagnosis = diagnose(choice);
   if (flags.json) {

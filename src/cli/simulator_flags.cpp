@@ -1,7 +1,6 @@
 #include "cli/simulator_flags.h"
 
 #include <charconv>
-#include <cstdlib>
 #include <sstream>
 
 #include "base/text.h"
@@ -18,8 +17,7 @@ struct Setting {
 std::optional<Setting> find_setting(const std::string& name,
                                     const std::optional<std::string>& flag) {
   if (flag) return Setting{*flag, "--" + name};
-  const char* variable = std::getenv("VRAMALLOC_SIM");
-  std::istringstream items(variable != nullptr ? variable : "");
+  std::istringstream items(replay::simulator_variable());
   std::optional<Setting> last;
   for (std::string item; std::getline(items, item, ',');) {
     const size_t colon = item.find_first_of(":=");

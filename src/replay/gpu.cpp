@@ -50,6 +50,11 @@ std::string simulator_folder() {
   throw Unavailable("the simulator is missing: expected " + in_quotes(expected.string()));
 }
 
+std::string simulator_variable() {
+  const char* value = std::getenv("VRAMALLOC_SIM");
+  return value != nullptr ? value : "";
+}
+
 Driver::Driver(const GpuChoice& choice) : library_(load_driver(choice)) {
   if (!choice.device) set_up_simulator(choice);
   try {
@@ -65,12 +70,9 @@ void Driver::set_up_simulator(const GpuChoice& choice) {
                          VRAM_FIND(block_access), VRAM_FIND(block_end),  VRAM_FIND(finding_count),
                          VRAM_FIND(finding),      VRAM_FIND(get_counts), VRAM_FIND(set_timing)};
 #undef VRAM_FIND
-  std::string settings = "bytes:off,";
-  const char* from_user = std::getenv("VRAMALLOC_SIM");
-  for (const char* more : {from_user, choice.settings.c_str()}) {
-    if (more != nullptr && *more != '\0') settings.append(more).append(",");
-  }
-  settings += "capacity:" + exact_size(choice.capacity) + ",lag:" + std::to_string(choice.lag);
+  const std::string settings = "bytes:off," + simulator_variable() +
+                               ",capacity:" + exact_size(choice.capacity) +
+                               ",lag:" + std::to_string(choice.lag) + "," + choice.settings;
   if (const char* complaint = simulator_->reset(settings.c_str())) {
     throw BadSetting(std::string("the simulator refuses its settings: ") + complaint);
   }

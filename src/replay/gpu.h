@@ -19,7 +19,7 @@ struct GpuChoice {
   std::optional<int> device;
   uint64_t capacity = kTiB;
   uint64_t lag = 0;      // queued work completes this many trace rows late
-  std::string settings;  // more of them, applied over VRAMALLOC_SIM
+  std::string settings;  // more settings, applied over those and VRAMALLOC_SIM
 };
 
 struct Simulator {
@@ -43,6 +43,9 @@ struct Simulator {
 // The folder of the simulator's libraries, found from this program's own path or libvramalloc's.
 // Throws Unavailable.
 std::string simulator_folder();
+
+// VRAMALLOC_SIM, or "".
+std::string simulator_variable();
 
 // A loaded and started libcuda.so.1. Every later dlopen of that name gets the same one, so a
 // process can have only one kind. Failures throw Unavailable, BadSetting or std::runtime_error.

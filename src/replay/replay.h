@@ -66,8 +66,8 @@ struct WarmSpeed {
   double modelled_ns_per_op = 0;
 };
 
-// Runs the trace once to fill the cache, then times the fastest of three more passes, with no
-// judge. Empty if it runs out of memory or allocates nothing.
+// Runs the trace once to fill the cache, then times five more passes, with no judge. Each stretch
+// of rows counts with its median time. Empty if it runs out of memory or allocates nothing.
 std::optional<WarmSpeed> measure_warm_speed(const Trace& trace, const AllocatorFactory& factory,
                                             const GpuChoice& choice);
 

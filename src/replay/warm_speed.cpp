@@ -1,6 +1,6 @@
 #include <algorithm>
+#include <array>
 #include <chrono>
-#include <limits>
 
 #include "replay/child.h"
 #include "replay/replay.h"
@@ -8,10 +8,12 @@
 namespace vram::replay {
 namespace {
 
-constexpr int kTimedPasses = 3;
-// The simulator's clock advances between batches, outside the timed code. Short batches keep a lag
-// close to what was asked for.
+constexpr size_t kTimedPasses = 5;
+// Rows are timed in batches much shorter than a time slice, so that few are interrupted.
+constexpr size_t kLongestBatch = 512;
+// The simulator's clock advances only between batches, so a lag needs shorter ones.
 constexpr size_t kLongestBatchUnderLag = 64;
+constexpr int kCalibrationCalls = 32;
 
 template <typename Action>
 double ns_of(const Action& action) {
@@ -20,22 +22,36 @@ double ns_of(const Action& action) {
   return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
 }
 
-// The least of several tries, since other processes only ever add time.
-template <typename Measure>
-double least_of(const Measure& measure) {
-  double least = std::numeric_limits<double>::infinity();
-  for (int attempt = 0; attempt < 20; ++attempt) least = std::min(least, measure());
-  return least;
+bool is_sync(const TraceRow& row) {
+  return row.op == TraceOp::kSyncStream || row.op == TraceOp::kSyncDevice;
+}
+
+// One sync, which is not timed, or a run of other rows.
+struct Batch {
+  std::span<const TraceRow> rows;
+  std::array<double, kTimedPasses> ns{};
+};
+
+std::vector<Batch> batches_of(std::span<const TraceRow> rest, size_t longest) {
+  std::vector<Batch> batches;
+  while (!rest.empty()) {
+    const std::span<const TraceRow> most = rest.first(std::min(rest.size(), longest));
+    const auto before_sync =
+        static_cast<size_t>(std::ranges::find_if(most, is_sync) - most.begin());
+    batches.push_back({rest.first(std::max<size_t>(before_sync, 1))});
+    rest = rest.subspan(batches.back().rows.size());
+  }
+  return batches;
 }
 
 class TimedPasses {
  public:
   TimedPasses(const Trace& trace, const AllocatorFactory& factory, const GpuChoice& choice)
-      : trace_(trace),
-        gpu_(choice, trace.stream_count),
+      : gpu_(choice, trace.stream_count),
         simulator_(gpu_.simulator()),
-        longest_batch_(choice.lag == 0 ? trace.rows.size() : kLongestBatchUnderLag),
+        get_context_(gpu_.driver().find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent")),
         allocator_(factory(gpu_.device(), gpu_.streams())),
+        batches_(batches_of(trace.rows, choice.lag == 0 ? kLongestBatch : kLongestBatchUnderLag)),
         blocks_(trace.slot_count) {
     std::vector<bool> live(trace.slot_count);
     for (const TraceRow& row : trace.rows) {
@@ -48,115 +64,113 @@ class TimedPasses {
     }
   }
 
-  WarmSpeed fastest() {
-    pass();
-    calibrate();
-    WarmSpeed best = pass();
-    for (int i = 1; i < kTimedPasses; ++i) {
-      const WarmSpeed next = pass();
-      if (next.ns_per_op < best.ns_per_op) best = next;
+  WarmSpeed run() {
+    pass(0);  // fills the cache; its times are overwritten
+    Calls calls;
+    for (size_t number = 0; number < kTimedPasses; ++number) calls += pass(number);
+    double ns = 0;
+    for (Batch& batch : batches_) {
+      std::ranges::sort(batch.ns);
+      ns += batch.ns[kTimedPasses / 2];
     }
-    return best;
+    const auto mean = [this](uint64_t sum) {
+      return static_cast<double>(sum) / (kTimedPasses * operations_);
+    };
+    return {std::max(ns, 0.0) / operations_, mean(calls.all), mean(calls.memory),
+            mean(calls.modelled_ns)};
   }
 
  private:
-  struct Sample {
-    double ns = 0;  // outside the driver
-    uint64_t calls = 0;
-    uint64_t memory_calls = 0;
+  struct Calls {
+    uint64_t all = 0;
+    uint64_t memory = 0;
     uint64_t modelled_ns = 0;
+
+    void operator+=(const Calls& more) {
+      all += more.all;
+      memory += more.memory;
+      modelled_ns += more.modelled_ns;
+    }
+  };
+
+  struct Sample {
+    double ns = 0;  // outside the driver, where that is known
+    Calls calls;
   };
 
   template <typename Action>
-  void measure(Sample& sum, const Action& action) const {
-    if (simulator_ == nullptr) {
-      sum.ns += ns_of(action);
-      return;
-    }
+  [[nodiscard]] Sample sample(const Action& action) const {
+    if (simulator_ == nullptr) return {ns_of(action) - ns_of([] {})};
     const vramsim_counts before = simulator_->counts();
     simulator_->set_timing(1);
-    const double ns = ns_of(action);
+    const double ns = ns_of(action) - ns_of([] {});
     simulator_->set_timing(0);
     const vramsim_counts after = simulator_->counts();
-    sum.ns += ns - static_cast<double>(after.inside_ns - before.inside_ns);
-    sum.calls += after.calls - before.calls;
-    sum.memory_calls += after.memory_calls - before.memory_calls;
-    sum.modelled_ns += after.modelled_ns - before.modelled_ns;
+    return {ns - static_cast<double>(after.inside_ns - before.inside_ns),
+            {after.calls - before.calls, after.memory_calls - before.memory_calls,
+             after.modelled_ns - before.modelled_ns}};
   }
 
-  // Reading a clock costs as much as a warm call, and the simulator's stopwatch cannot time itself.
-  void calibrate() {
-    ns_per_batch_ = least_of([] { return ns_of([] {}); });
-    if (simulator_ == nullptr) return;
-    constexpr int kCalls = 1000;
-    const auto get_context = gpu_.driver().find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-    ns_per_driver_call_ = least_of([&] {
-      Sample sample;
-      CUcontext context = nullptr;
-      measure(sample, [&] {
-        for (int i = 0; i < kCalls; ++i) get_context(&context);
-      });
-      return sample.ns / kCalls;
-    });
+  // The simulator's stopwatch cannot time itself, and costs more than a warm call. That cost drifts
+  // with the machine's load, so it is measured beside each batch.
+  [[nodiscard]] double stopwatch_ns_per_call() const {
+    CUcontext context = nullptr;
+    const auto idle_calls = [&] {
+      for (int i = 0; i < kCalibrationCalls; ++i) get_context_(&context);
+    };
+    return sample(idle_calls).ns / kCalibrationCalls;
   }
 
-  // No work is queued, so the program's waits between streams have nothing to order.
+  // No work is queued, so the program's waits between streams would have nothing to order.
   void play(std::span<const TraceRow> rows) {
     Allocator& allocator = *allocator_;
     const Stream* streams = gpu_.streams().data();
     Block* blocks = blocks_.data();
     for (const TraceRow& row : rows) {
+      const Stream* stream = streams + row.stream;
       if (row.op == TraceOp::kAlloc) {
-        blocks[row.slot] = {allocator.allocate(row.bytes, streams[row.stream]), row.bytes,
-                            row.stream};
+        blocks[row.slot] = {allocator.allocate(row.bytes, *stream), row.bytes, row.stream};
       } else if (row.op == TraceOp::kFree) {
-        allocator.free(blocks[row.slot], streams[row.stream]);
+        allocator.free(blocks[row.slot], *stream);
       } else if (row.op == TraceOp::kUse) {
-        allocator.record_use(blocks[row.slot], streams[row.stream]);
+        allocator.record_use(blocks[row.slot], *stream);
       }
     }
   }
 
-  WarmSpeed pass() {
-    const auto is_sync = [](const TraceRow& row) {
-      return row.op == TraceOp::kSyncStream || row.op == TraceOp::kSyncDevice;
-    };
-    Sample sum;
-    for (std::span<const TraceRow> rest = trace_.rows; !rest.empty();) {
-      std::span<const TraceRow> batch = rest.first(std::min(rest.size(), longest_batch_));
-      batch = {batch.begin(), std::ranges::find_if(batch, is_sync)};
-      if (batch.empty()) {
-        batch = rest.first(1);
-        batch[0].op == TraceOp::kSyncDevice ? gpu_.sync_device()
-                                            : gpu_.sync_stream(batch[0].stream);
+  Calls pass(size_t number) {
+    Calls calls;
+    for (Batch& batch : batches_) {
+      const TraceRow& first = batch.rows.front();
+      if (first.op == TraceOp::kSyncDevice) {
+        gpu_.sync_device();
+      } else if (first.op == TraceOp::kSyncStream) {
+        gpu_.sync_stream(first.stream);
       } else {
-        measure(sum, [&] { play(batch); });
-        sum.ns -= ns_per_batch_;
+        Sample timed = sample([&] { play(batch.rows); });
+        if (timed.calls.all != 0) {
+          timed.ns -= static_cast<double>(timed.calls.all) * stopwatch_ns_per_call();
+        }
+        batch.ns.at(number) = timed.ns;
+        calls += timed.calls;
       }
-      if (simulator_ != nullptr) simulator_->tick(batch.size());
-      rest = rest.subspan(batch.size());
+      if (simulator_ != nullptr) simulator_->tick(batch.rows.size());
     }
     for (const uint32_t slot : never_freed_) {
       allocator_->free(blocks_[slot], gpu_.streams()[blocks_[slot].stream]);
     }
     gpu_.sync_device();
-
-    const auto per_op = [this](auto total) { return static_cast<double>(total) / operations_; };
-    const double ns = sum.ns - static_cast<double>(sum.calls) * ns_per_driver_call_;
-    return {per_op(std::max(ns, 0.0)), per_op(sum.calls), per_op(sum.memory_calls),
-            per_op(sum.modelled_ns)};
+    return calls;
   }
 
-  const Trace& trace_;
   Gpu gpu_;
   const Simulator* simulator_;
-  size_t longest_batch_;
+  decltype(&cuCtxGetCurrent) get_context_;
   std::unique_ptr<Allocator> allocator_;
+  std::vector<Batch> batches_;
   std::vector<Block> blocks_;
   std::vector<uint32_t> never_freed_;
   double operations_ = 0;
-  double ns_per_batch_ = 0;
-  double ns_per_driver_call_ = 0;
 };
 
 }  // namespace
@@ -167,7 +181,7 @@ std::optional<WarmSpeed> measure_warm_speed(const Trace& trace, const AllocatorF
   GpuChoice unjudged = choice;
   unjudged.settings += ",judge:off";
   try {
-    return value_from_child([&] { return TimedPasses(trace, factory, unjudged).fastest(); });
+    return value_from_child([&] { return TimedPasses(trace, factory, unjudged).run(); });
   } catch (const OutOfMemory&) {
     return std::nullopt;
   }

@@ -162,7 +162,8 @@ class RowReader {
   // A name, or a number however it is spelled.
   std::string id() {
     const std::string_view text = needed(kId);
-    const bool is_name = std::isalpha(static_cast<unsigned char>(text.front())) != 0;
+    const auto first = static_cast<unsigned char>(text.front());
+    const bool is_name = std::isalpha(first) != 0 || first >= 0x80;
     return is_name ? std::string(text) : std::to_string(number(kId));
   }
 
