@@ -1,6 +1,7 @@
 add_subdirectory(support)
 add_subdirectory(unit)
 add_subdirectory(sim)
+add_subdirectory(sim_runtime)
 add_subdirectory(conformance)
 add_subdirectory(api)
 add_subdirectory(fuzz)

@@ -72,6 +72,8 @@
   X(cuUserObjectCreate, 11030)                \
   X(cuUserObjectRetain, 11030)                \
   X(cuUserObjectRelease, 11030)               \
+  X(cuModuleLoadData, 2000)                   \
+  X(cuModuleGetFunction, 2000)                \
   X(cuIpcGetMemHandle, 4010)                  \
   X(cuIpcOpenMemHandle, 11000)                \
   X(cuIpcCloseMemHandle, 4010)                \
@@ -102,6 +104,7 @@
   X(cuStreamGetCaptureInfo, 12030)  \
   X(cuEventRecord, 2000)            \
   X(cuEventRecordWithFlags, 11010)  \
+  X(cuLaunchKernel, 4000)           \
   X(cuLaunchHostFunc, 10000)        \
   X(cuGraphLaunch, 10000)           \
   X(cuGraphUpload, 11010)

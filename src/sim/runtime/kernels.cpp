@@ -17,6 +17,7 @@ constexpr std::uint64_t kMaxThreadsPerBlock = 1024;
 struct Kernel {
   void** module;
   const char* name;
+  CUfunction loaded = nullptr;
 };
 
 struct Registry {
@@ -36,6 +37,23 @@ const char* name_of(const void* function) {
   return found == registry().kernels.end() ? nullptr : found->second.name;
 }
 
+// At the first launch, and once only: the simulator's functions belong to no context.
+cudaError_t load(CUfunction* out, const void* function) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().kernels.find(function);
+  if (found == registry().kernels.end()) return report(cudaErrorInvalidDeviceFunction);
+  Kernel& kernel = found->second;
+  cudaError_t error = cudaSuccess;
+  if (kernel.loaded == nullptr) {
+    CUmodule module = nullptr;
+    error = call(&Entries::cuModuleLoadData, &module, *kernel.module);
+    if (error != cudaSuccess) return error;
+    error = call(&Entries::cuModuleGetFunction, &kernel.loaded, module, kernel.name);
+  }
+  *out = kernel.loaded;
+  return error;
+}
+
 struct Configuration {
   dim3 grid;
   dim3 block;
@@ -46,33 +64,39 @@ struct Configuration {
 // A stack, since a launch's arguments may launch kernels themselves.
 thread_local std::vector<Configuration> configurations;
 
-cudaError_t launch(DefaultStream mode, const void* function, dim3 grid, dim3 block,
-                   cudaStream_t stream) {
-  if (name_of(function) == nullptr) return report(cudaErrorInvalidDeviceFunction);
+cudaError_t launch(DefaultStream mode, const void* function, const Configuration& shape,
+                   void** arguments) {
+  CUfunction kernel = nullptr;
+  if (const cudaError_t error = load(&kernel, function)) return error;
+  const auto& [grid, block, shared_bytes, stream] = shape;
   const std::uint64_t threads = std::uint64_t{block.x} * block.y * block.z;
   if (grid.x == 0 || grid.y == 0 || grid.z == 0 || threads == 0 || threads > kMaxThreadsPerBlock) {
     return report(cudaErrorInvalidConfiguration);
   }
-  const CUhostFn nothing = [](void*) {};
-  return call(mode, &Entries::cuLaunchHostFunc, stream, nothing, static_cast<void*>(nullptr));
+  return call(mode, &Entries::cuLaunchKernel, kernel, grid.x, grid.y, grid.z, block.x, block.y,
+              block.z, static_cast<unsigned>(shared_bytes), stream, arguments, nullptr);
 }
 
 }  // namespace
 
 VRAMSIM_TWINS(cudaLaunchKernel, _ptsz,
-              (const void* function, dim3 grid, dim3 block, void**, size_t, cudaStream_t stream),
-              launch(mode, function, grid, block, stream))
+              (const void* function, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+               cudaStream_t stream),
+              launch(mode, function, {grid, block, shared_bytes, stream}, arguments))
 
 VRAMSIM_TWINS(cudaLaunchKernelExC, _ptsz,
-              (const cudaLaunchConfig_t* config, const void* function, void**),
-              config == nullptr
-                  ? report(cudaErrorInvalidValue)
-                  : launch(mode, function, config->gridDim, config->blockDim, config->stream))
+              (const cudaLaunchConfig_t* config, const void* function, void** arguments),
+              config == nullptr ? report(cudaErrorInvalidValue)
+                                : launch(mode, function,
+                                         {config->gridDim, config->blockDim,
+                                          config->dynamicSmemBytes, config->stream},
+                                         arguments))
 
 // NOLINTBEGIN(bugprone-reserved-identifier): nvcc chose these names
 VRAMSIM_TWINS(__cudaLaunchKernel, _ptsz,
-              (cudaKernel_t kernel, dim3 grid, dim3 block, void**, size_t, cudaStream_t stream),
-              launch(mode, kernel, grid, block, stream))
+              (cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+               cudaStream_t stream),
+              launch(mode, kernel, {grid, block, shared_bytes, stream}, arguments))
 
 extern "C" {
 

@@ -1,0 +1,15 @@
+vramalloc_add_test(sim_runtime_test SOURCES runtime_test.cpp
+                   LIBRARIES sim_runtime sim_driver vramsim_headers cuda_headers)
+
+# What nvcc really emits, with each meaning of stream 0. Its programs carry no sanitizer runtime, so
+# they cannot load a sanitized simulator.
+find_program(VRAMALLOC_NVCC nvcc HINTS ${VRAMALLOC_CUDA_INCLUDE_DIR}/../bin)
+if(VRAMALLOC_SANITIZE)
+  return()
+endif()
+foreach(default_stream legacy per-thread)
+  add_test(NAME sim_runtime.nvcc_program_${default_stream}
+           COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/run_nvcc_program.sh ${VRAMALLOC_NVCC}
+                   ${default_stream} ${VRAMALLOC_SIM_DIR})
+  set_tests_properties(sim_runtime.nvcc_program_${default_stream} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()

@@ -1,0 +1,256 @@
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <atomic>
+#include <thread>
+
+#include "vramsim.h"
+
+extern "C" {
+void** __cudaRegisterFatBinary(void* image);
+void __cudaUnregisterFatBinary(void** module);
+void __cudaRegisterFunction(void** module, const char* stub, char*, const char* name, int, uint3*,
+                            uint3*, dim3*, dim3*, int*);
+cudaError_t cudaStreamGetId_ptsz(cudaStream_t stream, unsigned long long* id);
+}
+
+#define ASSERT_OK(call) ASSERT_EQ((call), cudaSuccess)
+
+namespace {
+
+constexpr size_t kMiB = size_t{1} << 20;
+
+class Runtime : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_STREQ(vramsim_reset(kSettings), nullptr); }
+
+  static vramsim_counts counts(int device = -1) {
+    vramsim_counts result{};
+    vramsim_get_counts(&result, device);
+    return result;
+  }
+
+  static cudaStream_t new_stream() {
+    cudaStream_t stream = nullptr;
+    EXPECT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaSuccess);
+    return stream;
+  }
+
+  static constexpr const char* kSettings = "devices:2,capacity:256MiB,lag:100,bytes:on";
+};
+
+TEST_F(Runtime, QueriesCreateNoContext) {
+  int count = 0;
+  int device = -1;
+  cudaDeviceProp properties;
+  ASSERT_OK(cudaGetDeviceCount(&count));
+  ASSERT_OK(cudaGetDevice(&device));
+  ASSERT_OK(cudaGetDeviceProperties(&properties, 1));
+  EXPECT_EQ(count, 2);
+  EXPECT_EQ(device, 0);
+  EXPECT_EQ(properties.totalGlobalMem, 256 * kMiB);
+  EXPECT_GT(properties.major, 0);
+  EXPECT_STRNE(properties.name, "");
+  EXPECT_EQ(cudaGetDeviceProperties(&properties, 2), cudaErrorInvalidDevice);
+  EXPECT_EQ(counts().live_contexts, 0);
+  ASSERT_OK(cudaFree(nullptr));
+  EXPECT_EQ(counts().live_contexts, 1);
+}
+
+TEST_F(Runtime, EachThreadHasItsOwnDevice) {
+  ASSERT_OK(cudaSetDevice(1));
+  EXPECT_EQ(cudaSetDevice(2), cudaErrorInvalidDevice);
+  void* block = nullptr;
+  ASSERT_OK(cudaMalloc(&block, 4 * kMiB));
+  std::thread([&] { ASSERT_OK(cudaMalloc(&block, 8 * kMiB)); }).join();
+  EXPECT_EQ(counts(1).physical_bytes, 4 * kMiB);
+  EXPECT_EQ(counts(0).physical_bytes, 8 * kMiB);
+}
+
+TEST_F(Runtime, FollowsTheContextThatTheProgramSets) {
+  ASSERT_OK(cudaFree(nullptr));
+  CUcontext other = nullptr;
+  ASSERT_EQ(cuDevicePrimaryCtxRetain(&other, 1), CUDA_SUCCESS);
+  ASSERT_EQ(cuCtxSetCurrent(other), CUDA_SUCCESS);
+  int device = 0;
+  ASSERT_OK(cudaGetDevice(&device));
+  EXPECT_EQ(device, 1);
+
+  ASSERT_EQ(cuCtxSetCurrent(nullptr), CUDA_SUCCESS);
+  void* block = nullptr;
+  ASSERT_OK(cudaMalloc(&block, 2 * kMiB));
+}
+
+TEST_F(Runtime, LastErrorIsPerThreadAndSurvivesSuccess) {
+  void* block = nullptr;
+  EXPECT_EQ(cudaMalloc(&block, 512 * kMiB), cudaErrorMemoryAllocation);
+  ASSERT_OK(cudaMalloc(&block, kMiB));
+  std::thread([] { EXPECT_EQ(cudaGetLastError(), cudaSuccess); }).join();
+  EXPECT_EQ(cudaPeekAtLastError(), cudaErrorMemoryAllocation);
+  EXPECT_STREQ(cudaGetErrorName(cudaGetLastError()), "cudaErrorMemoryAllocation");
+  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+}
+
+TEST_F(Runtime, ADriverThatDoesNotStartFailsEveryCall) {
+  vramsim_fail("cuInit", 1, 1, CUDA_ERROR_NO_DEVICE);
+  int count = -1;
+  EXPECT_EQ(cudaGetDeviceCount(&count), cudaErrorNoDevice);
+  EXPECT_EQ(count, 0);
+  EXPECT_EQ(cudaFree(nullptr), cudaErrorNoDevice);
+}
+
+TEST_F(Runtime, SizeZeroGivesNullAndASecondFreeFails) {
+  void* block = &block;
+  ASSERT_OK(cudaMalloc(&block, 0));
+  EXPECT_EQ(block, nullptr);
+  ASSERT_OK(cudaMalloc(&block, kMiB));
+  ASSERT_OK(cudaFree(block));
+  EXPECT_EQ(cudaFree(block), cudaErrorInvalidValue);
+}
+
+TEST_F(Runtime, AWarmCallIsOneDriverCall) {
+  cudaStream_t stream = new_stream();
+  cudaEvent_t event = nullptr;
+  ASSERT_OK(cudaEventCreate(&event));
+  const uint64_t before = counts().calls;
+  int device = 0;
+  ASSERT_OK(cudaEventRecord(event, stream));
+  ASSERT_OK(cudaGetDevice(&device));
+  EXPECT_EQ(counts().calls - before, 2);
+}
+
+TEST_F(Runtime, BytesTravelBetweenHostAndDevices) {
+  void* first = nullptr;
+  void* second = nullptr;
+  ASSERT_OK(cudaMalloc(&first, 4));
+  ASSERT_OK(cudaSetDevice(1));
+  ASSERT_OK(cudaMalloc(&second, 4));
+  ASSERT_OK(cudaSetDevice(0));
+  std::array<char, 4> bytes = {1, 2, 3, 4};
+  ASSERT_OK(cudaMemcpy(first, bytes.data(), 4, cudaMemcpyHostToDevice));
+  ASSERT_OK(cudaMemsetAsync(first, 9, 2, nullptr));
+  ASSERT_OK(cudaMemcpyPeerAsync(second, 1, first, 0, 4, nullptr));
+  ASSERT_OK(cudaDeviceSynchronize());
+  ASSERT_OK(cudaSetDevice(1));
+  ASSERT_OK(cudaMemcpy(bytes.data(), second, 4, cudaMemcpyDefault));
+  EXPECT_EQ(bytes, (std::array<char, 4>{9, 9, 3, 4}));
+}
+
+TEST_F(Runtime, PointerAttributesNameTheKindOfMemory) {
+  void* device = nullptr;
+  void* host = nullptr;
+  ASSERT_OK(cudaSetDevice(1));
+  ASSERT_OK(cudaMalloc(&device, 64));
+  ASSERT_OK(cudaMallocHost(&host, 64));
+  cudaPointerAttributes found;
+  ASSERT_OK(cudaPointerGetAttributes(&found, device));
+  EXPECT_EQ(found.type, cudaMemoryTypeDevice);
+  EXPECT_EQ(found.device, 1);
+  ASSERT_OK(cudaPointerGetAttributes(&found, host));
+  EXPECT_EQ(found.type, cudaMemoryTypeHost);
+  ASSERT_OK(cudaPointerGetAttributes(&found, &found));
+  EXPECT_EQ(found.type, cudaMemoryTypeUnregistered);
+  ASSERT_OK(cudaFreeHost(host));
+}
+
+TEST_F(Runtime, PeerAccessIsEnabledOnce) {
+  ASSERT_OK(cudaDeviceEnablePeerAccess(1, 0));
+  EXPECT_EQ(cudaDeviceEnablePeerAccess(1, 0), cudaErrorPeerAccessAlreadyEnabled);
+  ASSERT_OK(cudaDeviceDisablePeerAccess(1));
+}
+
+TEST_F(Runtime, PoolsServeStreamOrderedRequests) {
+  cudaStream_t stream = new_stream();
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  cudaMemPool_t pool = nullptr;
+  ASSERT_OK(cudaMemPoolCreate(&pool, &properties));
+  void* block = nullptr;
+  ASSERT_OK(cudaMallocFromPoolAsync(&block, 4 * kMiB, pool, stream));
+  uint64_t used = 0;
+  ASSERT_OK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
+  EXPECT_EQ(used, 4 * kMiB);
+  ASSERT_OK(cudaFreeAsync(block, stream));
+  ASSERT_OK(cudaStreamSynchronize(stream));
+  ASSERT_OK(cudaMemPoolTrimTo(pool, 0));
+  EXPECT_EQ(counts().physical_bytes, 0);
+}
+
+TEST_F(Runtime, ResetEndsMemoryAndTheNextCallStartsAgain) {
+  void* block = nullptr;
+  ASSERT_OK(cudaMalloc(&block, 4 * kMiB));
+  std::thread([] { ASSERT_OK(cudaDeviceReset()); }).join();
+  EXPECT_EQ(counts().physical_bytes, 0);
+  ASSERT_OK(cudaMalloc(&block, 2 * kMiB));
+  ASSERT_OK(cudaDeviceReset());
+  ASSERT_OK(cudaMalloc(&block, 6 * kMiB));
+  EXPECT_EQ(counts().physical_bytes, 6 * kMiB);
+}
+
+TEST_F(Runtime, StreamZeroMeansWhatTheTwinSays) {
+  unsigned long long legacy = 0;
+  unsigned long long per_thread = 0;
+  unsigned long long zero = 0;
+  ASSERT_OK(cudaStreamGetId(cudaStreamLegacy, &legacy));
+  ASSERT_OK(cudaStreamGetId(cudaStreamPerThread, &per_thread));
+  ASSERT_NE(legacy, per_thread);
+  ASSERT_OK(cudaStreamGetId(nullptr, &zero));
+  EXPECT_EQ(zero, legacy);
+  ASSERT_OK(cudaStreamGetId_ptsz(nullptr, &zero));
+  EXPECT_EQ(zero, per_thread);
+}
+
+TEST_F(Runtime, AKernelIsQueuedWorkAndNotReadyIsNoError) {
+  static const char kStub = 0;
+  char image = 0;
+  void** module = __cudaRegisterFatBinary(&image);
+  __cudaRegisterFunction(module, &kStub, nullptr, "k", -1, nullptr, nullptr, nullptr, nullptr,
+                         nullptr);
+  cudaStream_t stream = new_stream();
+  ASSERT_OK(cudaLaunchKernel(&kStub, 1, 32, nullptr, 0, stream));
+  EXPECT_EQ(cudaStreamQuery(stream), cudaErrorNotReady);
+  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+  ASSERT_OK(cudaStreamSynchronize(stream));
+  ASSERT_OK(cudaStreamQuery(stream));
+  __cudaUnregisterFatBinary(module);
+  EXPECT_EQ(cudaLaunchKernel(&kStub, 1, 32, nullptr, 0, stream), cudaErrorInvalidDeviceFunction);
+}
+
+TEST_F(Runtime, ACapturedHostFunctionRunsAtEachLaunch) {
+  cudaStream_t stream = new_stream();
+  std::atomic<int> runs = 0;
+  const cudaHostFn_t count = [](void* user) { ++*static_cast<std::atomic<int>*>(user); };
+  ASSERT_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  cudaStreamCaptureStatus status{};
+  ASSERT_OK(cudaStreamGetCaptureInfo(stream, &status));
+  EXPECT_EQ(status, cudaStreamCaptureStatusActive);
+  ASSERT_OK(cudaLaunchHostFunc(stream, count, &runs));
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  ASSERT_OK(cudaStreamEndCapture(stream, &graph));
+  ASSERT_OK(cudaGraphInstantiate(&executable, graph));
+  ASSERT_OK(cudaGraphLaunch(executable, stream));
+  ASSERT_OK(cudaGraphLaunch(executable, stream));
+  ASSERT_OK(cudaStreamSynchronize(stream));
+  EXPECT_EQ(runs, 2);
+  ASSERT_OK(cudaGraphExecDestroy(executable));
+  ASSERT_OK(cudaGraphDestroy(graph));
+}
+
+TEST_F(Runtime, EntryPointsAreTheDriversOwn) {
+  void* function = nullptr;
+  cudaDriverEntryPointQueryResult status{};
+  ASSERT_OK(cudaGetDriverEntryPointByVersion("cuDeviceGetCount", &function, 12000, 0, &status));
+  ASSERT_EQ(status, cudaDriverEntryPointSuccess);
+  int count = 0;
+  EXPECT_EQ(reinterpret_cast<decltype(&cuDeviceGetCount)>(function)(&count), CUDA_SUCCESS);
+  EXPECT_EQ(count, 2);
+  ASSERT_OK(cudaGetDriverEntryPointByVersion("cuNothing", &function, 12000, 0, &status));
+  EXPECT_EQ(status, cudaDriverEntryPointSymbolNotFound);
+  EXPECT_EQ(function, nullptr);
+}
+
+}  // namespace
