@@ -1,8 +1,31 @@
 # libvramalloc.so and the layers inside it.
 
 # spdlog and fmt are compiled in, hidden, so that a program's own copies never meet ours.
-add_library(vram_base STATIC base/size_text.cpp)
+add_library(vram_base STATIC
+  base/error.cpp base/log.cpp base/options.cpp base/settings.cpp base/size_text.cpp
+  base/spin_lock.cpp)
 target_include_directories(vram_base PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(vram_base SYSTEM PUBLIC
-  $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(vram_base PUBLIC SPDLOG_FMT_EXTERNAL FMT_HEADER_ONLY)
+target_link_libraries(vram_base PUBLIC spdlog_headers Threads::Threads)
+
+add_library(vram_heap STATIC heap/block_store.cpp heap/heap.cpp heap/heap_check.cpp)
+# Only Abseil's headers: its compiled parts would be one more thing to ship.
+target_include_directories(vram_heap SYSTEM PUBLIC
+  $<TARGET_PROPERTY:absl::span,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(vram_heap PUBLIC vram_base)
+
+add_library(vramalloc SHARED
+  driver/context.cpp driver/driver.cpp
+  backend/async_backend.cpp backend/backend.cpp backend/budget.cpp backend/segment_backend.cpp
+  backend/thrift.cpp backend/vmm_backend.cpp backend/vmm_plan.cpp backend/vmm_probe.cpp
+  backend/vmm_release.cpp
+  allocator/allocate.cpp allocator/borrow.cpp allocator/callbacks.cpp allocator/captures.cpp
+  allocator/free.cpp allocator/inspect.cpp allocator/ladder.cpp allocator/lookup.cpp
+  allocator/ordering.cpp allocator/out_of_memory.cpp allocator/peers.cpp allocator/reclaim.cpp
+  allocator/registration.cpp allocator/registry.cpp allocator/route.cpp allocator/statistics.cpp
+  allocator/stream_table.cpp allocator/trim.cpp
+  share/exporter.cpp share/importer.cpp share/socket.cpp
+  capi/boundary.cpp capi/control.cpp capi/memory.cpp capi/sharing.cpp)
+target_include_directories(vramalloc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_definitions(vramalloc PRIVATE VRAMALLOC_VERSION="${PROJECT_VERSION}")
+target_link_libraries(vramalloc PRIVATE vram_heap cuda_headers ${CMAKE_DL_LIBS})
+vramalloc_self_contained(vramalloc ${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map)

@@ -1,0 +1,55 @@
+#include "allocator/callbacks.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <mutex>
+#include <utility>
+
+namespace vram {
+namespace {
+
+template <typename Function>
+class Callback {
+ public:
+  void set(Function function, void* user) {
+    const std::lock_guard guard(mutex_);
+    value_ = {function, user};
+  }
+  std::pair<Function, void*> get() {
+    const std::lock_guard guard(mutex_);
+    return value_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::pair<Function, void*> value_{nullptr, nullptr};
+};
+
+constinit Callback<vram_oom_callback> oom_callback;
+constinit Callback<vram_release_callback> release_callback;
+
+}  // namespace
+
+void set_oom_callback(vram_oom_callback callback, void* user) { oom_callback.set(callback, user); }
+
+void set_release_callback(vram_release_callback callback, void* user) {
+  release_callback.set(callback, user);
+}
+
+bool ask_to_retry(int device, size_t bytes, int attempt) {
+  thread_local constinit bool is_inside = false;
+  const auto [callback, user] = oom_callback.get();
+  if (callback == nullptr || is_inside) return false;
+  is_inside = true;
+  const absl::Cleanup leave = [] { is_inside = false; };
+  return callback(user, device, bytes, attempt) != 0;
+}
+
+void announce_release(const Cache& cache, const Hold& hold) {
+  const auto [callback, user] = release_callback.get();
+  if (callback == nullptr || !hold.notes.is_stable) return;
+  callback(user, cache.device.ordinal, reinterpret_cast<void*>(hold.block->address),
+           hold.block->size);
+}
+
+}  // namespace vram

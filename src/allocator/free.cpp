@@ -1,0 +1,142 @@
+#include "allocator/free.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+
+#include "allocator/captures.h"
+#include "allocator/inspect.h"
+#include "allocator/lookup.h"
+#include "allocator/reclaim.h"
+#include "allocator/registry.h"
+#include "base/error.h"
+#include "base/settings.h"
+
+namespace vram {
+namespace {
+
+void add_graph(Notes& notes, const std::shared_ptr<Capture>& capture) {
+  if (std::find(notes.graphs.begin(), notes.graphs.end(), capture) == notes.graphs.end()) {
+    notes.graphs.push_back(capture);
+  }
+}
+
+// Makes the hold cover all that has been queued or captured on the route's stream.
+void hold_for(const Route& route, Hold& hold) {
+  Notes& notes = hold.notes;
+  if (route.mode == StreamMode::kCapturing) {
+    const CaptureSeat seat(route);
+    // Graphs that share a pool never overlap, so for them the capture's end is enough.
+    if (notes.home == seat.capture()->home && !notes.is_solitary && !hold.until_end) {
+      hold.until_end = seat.capture();
+    } else if (hold.until_end != seat.capture()) {
+      add_graph(notes, seat.capture());
+    }
+    if (notes.born_in == seat.capture()) return;  // no work from before the capture touched it
+  }
+  notes.waits.push_back(wait_after(route));
+}
+
+void hold_for(Cache& cache, const Use& use, Hold& hold) {
+  if (use.context != cache.context && !use.context->is_alive()) return;
+  // Another thread's per-thread stream is out of reach, but the legacy stream waits for it.
+  const bool is_reachable = use.handle == StreamHandle::of(use.handle.value);
+  hold_for(Route(cache, StreamName::raw(is_reachable ? use.handle.value : nullptr), use.context),
+           hold);
+}
+
+// A block that lived on one stream of a capture is reusable on that stream at once.
+bool try_to_free_into_lane(const Route& route, const Hold& hold) {
+  const Notes& notes = hold.notes;
+  if (route.mode != StreamMode::kCapturing || notes.born_in == nullptr || !notes.uses.empty() ||
+      !notes.waits.empty() || !notes.graphs.empty() || notes.loan) {
+    return false;
+  }
+  const CaptureSeat seat(route);
+  if (seat.lane().number != notes.lane) return false;
+  seat.note_free();
+  Heap& heap = route.cache.heap;
+  const SpinGuard guard(route.cache.lock);
+  route.cache.notes.erase(hold.block);
+  heap.make_pending(hold.block, heap.clean());
+  heap.end_pending(hold.block);
+  heap.file(hold.block, seat.lane().pool, 0);
+  heap.note_peaks();
+  return true;
+}
+
+// Marks the block as being freed, and returns a hold with a copy of what is known of it.
+Hold begin_free(Cache& cache, uint64_t address) {
+  const SpinGuard guard(cache.lock);
+  Hold hold{.block = live_block(cache, address)};
+  if (const Notes* notes = cache.notes.find(hold.block)) hold.notes = *notes;
+  if (!cache.heap.is_finished(hold.block)) {
+    hold.notes.waits.push_back(
+        {cache.streams.of_pool(cache.heap.pool_of(hold.block)), hold.block->stamp});
+  }
+  hold.block->state = BlockState::kFreeing;
+  return hold;
+}
+
+void finish_free(Cache& cache, Hold hold, uint64_t delay) {
+  if (hold.notes.loan) hold.notes.loan->withdraw();
+  hold.is_delayed = delay != 0;
+  const SpinGuard guard(cache.lock);
+  cache.holds.reserve(std::bit_ceil(cache.holds.size() + 1));
+  cache.notes.erase(hold.block);
+  cache.heap.make_pending(hold.block, hold.freed_on ? hold.freed_on->pool : cache.heap.clean());
+  if (!try_to_end(cache, hold)) cache.holds.push_back(std::move(hold));
+  if (delay != 0) shorten_delay(cache, delay);
+  cache.heap.note_peaks();
+}
+
+}  // namespace
+
+void free_block(uint64_t address, const StreamName& name) {
+  Cache& cache = owner_of(address);
+  const std::shared_ptr<const Options> options = current_options();
+  const Route route(cache, name, context_of(name, cache.device.ordinal, cache.context));
+  // From here on the streams of its recorded uses cannot be unregistered, and so destroyed.
+  std::shared_lock uses_guard(cache.uses);
+  Hold hold = begin_free(cache, address);
+  absl::Cleanup revive = [&cache, block = hold.block] {
+    const SpinGuard guard(cache.lock);
+    block->state = BlockState::kLive;
+  };
+  if (try_to_free_into_lane(route, hold)) return std::move(revive).Cancel();
+
+  hold_for(route, hold);
+  hold.freed_on = route.stream;
+  for (const Use& use : hold.notes.uses) hold_for(cache, use, hold);
+  uses_guard.unlock();
+  const std::string damage = inspect_freed(route, hold, *options);
+  finish_free(cache, std::move(hold), options->delay_reuse);
+  std::move(revive).Cancel();
+
+  if (!options->cache) release_at_once(route);
+  if (!damage.empty()) throw Error(VRAM_ERROR_CORRUPTION, damage);
+}
+
+void record_use(uint64_t address, const StreamName& name) {
+  Cache& cache = owner_of(address);
+  const Route route(cache, name, context_of(name, cache.device.ordinal, cache.context));
+  // The capture may have ended by the time of the free, but its graph lives on.
+  const std::shared_ptr<Capture> capture =
+      route.mode == StreamMode::kCapturing ? CaptureSeat(route).capture() : nullptr;
+  const SpinGuard guard(cache.lock);
+  Notes& notes = cache.notes.of(live_block(cache, address));
+  notes.add_use({route.handle, route.context});
+  if (capture && notes.home != capture->home) add_graph(notes, capture);
+}
+
+void forget_block(uint64_t address) {
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    const SpinGuard guard(cache->lock);
+    Block* block = cache->heap.find_live(address);
+    if (block != nullptr && block->state == BlockState::kLive) {
+      return cache->heap.make_pending(block, cache->heap.clean());
+    }
+  }
+}
+
+}  // namespace vram

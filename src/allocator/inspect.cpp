@@ -1,0 +1,139 @@
+#include "allocator/inspect.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "allocator/lookup.h"
+#include "allocator/reclaim.h"
+#include "allocator/registry.h"
+#include "base/error.h"
+#include "base/gate.h"
+#include "base/log.h"
+#include "base/settings.h"
+
+namespace vram {
+namespace {
+
+constexpr unsigned char kNewByte = 0xCD;
+constexpr unsigned char kFreedByte = 0xDD;
+constexpr unsigned char kGuardByte = 0xFD;
+
+// Says whether all of the block's work could be waited for.
+bool wait_for_work(const Route& route, const Hold& hold) {
+  Cache& cache = route.cache;
+  poll(cache, {.caller = &route, .will_wait = true});
+  for (const Wait& wait : hold.notes.waits) {
+    {
+      const SpinGuard guard(cache.lock);
+      if (!wait.is_over() && !wait.has_marker()) return false;
+    }
+    wait_on_host(cache, wait, route.stream.get());
+  }
+  return true;
+}
+
+std::string check_guard(Context& context, const Hold& hold) {
+  const Block* block = hold.block;
+  std::vector<unsigned char> bytes(hold.notes.guard_bytes);
+  cu.memcpy_to_host_async(bytes.data(), block->address + block->requested(), bytes.size(),
+                          context.own_stream());
+  context.finish_own_stream();
+  const auto is_damaged = [](unsigned char byte) { return byte != kGuardByte; };
+  const auto first = std::find_if(bytes.begin(), bytes.end(), is_damaged);
+  if (first == bytes.end()) return {};
+  return fmt::format(
+      "something wrote past the end of the {}-byte block at {:#x}: {} of its guard bytes are "
+      "damaged, the first at offset {}",
+      block->requested(), block->address, std::count_if(first, bytes.end(), is_damaged),
+      block->requested() + (first - bytes.begin()));
+}
+
+// Runs after the program's static destructors, whose frees therefore count.
+[[gnu::destructor]] void report_leaks() {
+  constexpr size_t kMostListed = 50;
+  if (first_cache == nullptr || gate::has(gate::kForked) || !current_options()->report_leaks) return;
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    const SpinGuard guard(cache->lock);
+    size_t count = 0;
+    std::string list;
+    cache->heap.for_each_block([&](const Block* block) {
+      if (block->state != BlockState::kLive || ++count > kMostListed) return;
+      list += fmt::format("  {} bytes at {:#x}\n", block->requested(), block->address);
+    });
+    if (count == 0) continue;
+    if (count > kMostListed) list += fmt::format("  and {} more\n", count - kMostListed);
+    const std::string report = fmt::format(
+        "vramalloc: device {} leaked {} in {} block{}:\n{}", cache->device.ordinal,
+        readable_size(cache->heap.usage().requested.current), count, count == 1 ? "" : "s", list);
+    std::ignore = std::fputs(report.c_str(), stderr);
+  }
+}
+
+}  // namespace
+
+void prepare_for_inspection(const Route& route, uint64_t address, const Options& options) {
+  // In a capture the writes would become part of the program's graph.
+  if ((options.guard == 0 && !options.fill) || route.is_in_capture()) return;
+  Cache& cache = route.cache;
+  std::unique_lock guard(cache.lock);
+  Block* block = live_block(cache, address);
+  const uint64_t requested = block->requested();
+  const uint64_t guard_bytes = options.guard != 0 ? block->size - requested : 0;
+  guard.unlock();
+
+  const bool is_ordered = route.mode == StreamMode::kOrdered;
+  CUstream stream = nullptr;
+  absl::Cleanup discard = [&] {
+    if (!is_ordered && stream != nullptr) cu.stream_synchronize.insist(stream);
+    const SpinGuard discard_guard(cache.lock);
+    Hold hold{block, cache.notes.of(block), route.stream};
+    if (is_ordered) hold.notes.waits.push_back({route.stream, ++route.stream->pool.clock});
+    cache.notes.erase(block);
+    cache.heap.make_pending(block, route.account());
+    cache.holds.push_back(std::move(hold));
+  };
+  const WorkScope scope(route.context->handle());
+  stream = is_ordered ? route.handle.value : route.context->own_stream();
+  if (options.fill) cu.memset_async(address, kNewByte, requested, stream);
+  if (guard_bytes != 0) cu.memset_async(address + requested, kGuardByte, guard_bytes, stream);
+  if (!is_ordered) route.context->finish_own_stream();
+  const uint64_t stamp = is_ordered ? mark(cache, *route.stream, stream) : 0;
+  std::move(discard).Cancel();
+
+  const SpinGuard note_guard(cache.lock);
+  block->stamp = stamp;  // a free on another stream must wait for these writes too
+  cache.notes.of(block).guard_bytes = guard_bytes;
+}
+
+std::string inspect_freed(const Route& route, const Hold& hold, const Options& options) {
+  const Notes& notes = hold.notes;
+  if (notes.guard_bytes == 0 && !options.fill && options.cache) return {};
+  // A graph or another process may go on using it.
+  if (route.is_in_capture() || notes.born_in || !notes.graphs.empty() || hold.until_end) return {};
+  Context& context = *route.cache.context;
+  const WorkScope scope(context.handle());
+  if (!wait_for_work(route, hold)) return {};
+
+  std::string damage = notes.guard_bytes != 0 ? check_guard(context, hold) : "";
+  if (!damage.empty()) log(LogLevel::kError, "{}", damage);
+  if (options.fill && !notes.loan) {
+    cu.memset_async(hold.block->address, kFreedByte, hold.block->requested(), context.own_stream());
+    context.finish_own_stream();
+  }
+  return damage;
+}
+
+void release_at_once(const Route& route) {
+  Cache& cache = route.cache;
+  try {
+    const std::lock_guard device_guard(cache.device.mutex);
+    const WorkScope scope(cache.context->handle());
+    reclaim(cache, {.caller = &route});
+  } catch (const Error& error) {
+    log(LogLevel::kWarn, "a freed block stays reserved for now: {}", error.what());
+  }
+}
+
+}  // namespace vram

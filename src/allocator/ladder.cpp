@@ -1,0 +1,191 @@
+#include "allocator/ladder.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include "allocator/borrow.h"
+#include "allocator/reclaim.h"
+#include "allocator/registry.h"
+#include "base/settings.h"
+
+namespace vram {
+namespace {
+
+// Other threads may take what we wait for, again and again. Alone, a climb needs a few per stream.
+constexpr int kMostRounds = 1000;
+
+// Lets clean neighbours join the pool's blocks. They are kept apart until a miss, so that frees do
+// not tie clean memory to one stream.
+void absorb_clean_neighbours(Heap& heap, Pool& pool) {
+  std::vector<Block*> neighbours;
+  heap.clean().for_each_idle([&](Block* block) {
+    if ((block->before != nullptr && block->before->is_idle_in(pool.id)) ||
+        (block->after != nullptr && block->after->is_idle_in(pool.id))) {
+      neighbours.push_back(block);
+    }
+  });
+  for (Block* block : neighbours) heap.refile(block, pool, 0);
+}
+
+class Climb {
+ public:
+  Climb(const Route& route, const Demand& demand, absl::FunctionRef<void(Block*)> take)
+      : route_(route), demand_(demand), take_(take), cache_(route.cache), heap_(cache_.heap) {}
+
+  bool run() {
+    if (take_own_idle()) return true;
+    options_ = current_options();
+    std::unique_lock device_guard(cache_.device.mutex);
+    const WorkScope scope(cache_.context->handle());
+    Polling polling{.caller = &route_};
+    bool may_borrow = route_.mode == StreamMode::kOrdered && !demand_.is_solitary;
+    for (int round = 0; round < kMostRounds; ++round) {
+      if (try_without_waiting(polling)) return true;
+      if (is_hopeless()) break;
+      if (end_delays() || !std::exchange(polling.will_wait, true)) continue;
+      if (may_borrow && borrow_from_other_streams(route_, demand_.span(), demand_.arena)) {
+        may_borrow = false;
+        if (take_idle(false)) return true;
+      } else if (const std::optional<Wait> wait = next_wait()) {
+        device_guard.unlock();
+        wait_on_host(cache_, *wait, route_.stream.get());
+        device_guard.lock();
+        may_borrow = route_.mode == StreamMode::kOrdered && !demand_.is_solitary;
+      } else if (!release_other_contexts() && !has_missed_frees()) {
+        break;
+      }
+    }
+    return take_idle(true);
+  }
+
+  bool has_changed_memory() const { return has_changed_memory_; }
+
+ private:
+  bool take(Block* block) {
+    if (block != nullptr) take_(block);
+    return block != nullptr;
+  }
+
+  // The warm search may overlook a block, or not be allowed to run at all.
+  bool take_own_idle() {
+    const SpinGuard guard(cache_.lock);
+    return !demand_.is_solitary && take(find_usable(false));
+  }
+
+  Block* find_usable(bool may_pin) const {
+    Block* own = best_fit(heap_, route_.own_pool(), demand_, may_pin);
+    return own != nullptr ? own : best_fit(heap_, heap_.clean(), demand_, may_pin);
+  }
+
+  bool take_idle(bool may_pin) {
+    const SpinGuard guard(cache_.lock);
+    Pool& own = route_.own_pool();
+    sweep_finished(cache_, own);
+    if (!demand_.is_solitary && take(find_usable(may_pin))) return true;
+    if (&own != &heap_.clean()) absorb_clean_neighbours(heap_, own);
+    return !demand_.is_solitary && take(find_usable(may_pin));
+  }
+
+  bool try_without_waiting(const Polling& polling) {
+    Backend& backend = *cache_.backend;
+    const absl::Cleanup count = [&, calls = backend.driver_calls(), moved = backend.pages_moved()] {
+      has_changed_memory_ |= backend.driver_calls() != calls;
+      const SpinGuard guard(cache_.lock);
+      if (route_.stream == nullptr) return;
+      route_.stream->counters.driver_calls += backend.driver_calls() - calls;
+      route_.stream->counters.pages_moved += backend.pages_moved() - moved;
+    };
+    frees_seen_ = count_frees();
+    reclaim(cache_, polling);
+    if (take_idle(false)) return true;
+
+    std::unique_lock guard(cache_.lock);
+    const Need need{demand_.is_solitary ? demand_.size : demand_.span(), demand_.arena,
+                    route_.own_pool(), releasing_now(cache_, &route_), *options_};
+    guard.unlock();
+    Block* block = demand_.is_solitary
+                       ? backend.provide_solitary(need, demand_.alignment, demand_.is_stable)
+                       : backend.provide(need);
+    if (block == nullptr) return false;
+    guard.lock();
+    return take(demand_.is_solitary ? block : heap_.file(block, need.pool, block->stamp));
+  }
+
+  // Whether not even all that is idle or pending on the device would do.
+  bool is_hopeless() const {
+    const uint64_t ceiling = cache_.device.budget.room(*options_).ceiling;
+    const SpinGuard guard(cache_.lock);
+    return heap_.usage().allocated.current + heap_.usage().pooled.current + demand_.size > ceiling;
+  }
+
+  bool end_delays() const {
+    const SpinGuard guard(cache_.lock);
+    return shorten_delay(cache_, 0);
+  }
+
+  std::optional<Wait> next_wait() const {
+    const SpinGuard guard(cache_.lock);
+    return most_useful_wait(cache_);
+  }
+
+  uint64_t count_frees() const {
+    const SpinGuard guard(cache_.lock);
+    uint64_t frees = 0;
+    heap_.for_each_cache_pool([&](const Pool& pool) { frees += pool.frees + pool.finished; });
+    return frees;
+  }
+
+  // Whether another thread has freed a block, or seen work finish, since this round began.
+  bool has_missed_frees() {
+    constexpr int kMostRetries = 8;
+    return count_frees() != frees_seen_ && ++retries_ <= kMostRetries;
+  }
+
+  bool release_other_contexts() {
+    uint64_t released = 0;
+    for_each_open_cache(cache_.device, [&](Cache& other) {
+      if (&other == &cache_) return;
+      const WorkScope scope(other.context->handle());
+      const uint64_t before = cache_.device.budget.reserved();
+      reclaim(other, {.will_wait = true});
+      std::unique_lock guard(other.lock);
+      sweep_finished(other, other.heap.clean());
+      const Releasing releasing = releasing_now(other, nullptr);
+      guard.unlock();
+      if (releasing != Releasing::kNever) other.backend->release(UINT64_MAX);
+      released += before - cache_.device.budget.reserved();
+    });
+    return released != 0;
+  }
+
+  const Route& route_;
+  const Demand& demand_;
+  absl::FunctionRef<void(Block*)> take_;
+  Cache& cache_;
+  Heap& heap_;
+  std::shared_ptr<const Options> options_;
+  bool has_changed_memory_ = false;
+  uint64_t frees_seen_ = 0;
+  int retries_ = 0;
+};
+
+}  // namespace
+
+Block* best_fit(const Heap& heap, const Pool& pool, const Demand& demand, bool may_pin) {
+  Block* best = pool.index(demand.arena).find(demand.span());
+  if (best != nullptr && (may_pin || heap.may_split(best, demand.size))) return best;
+  best = nullptr;
+  pool.index(demand.arena).for_each(demand.size, [&](Block* block) {
+    if (round_up(block->address, demand.alignment) + demand.size > block->end()) return;
+    if (!may_pin && !heap.may_split(block, demand.size)) return;
+    if (best == nullptr || block->size < best->size) best = block;
+  });
+  return best;
+}
+
+Outcome climb_ladder(const Route& route, const Demand& demand, absl::FunctionRef<void(Block*)> take) {
+  Climb climb(route, demand, take);
+  if (!climb.run()) return Outcome::kNoMemory;
+  return climb.has_changed_memory() ? Outcome::kMiss : Outcome::kHit;
+}
+
+}  // namespace vram

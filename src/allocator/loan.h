@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "backend/backend.h"
+
+namespace vram {
+
+// A block that is on offer to other processes. Its memory stays while anyone has borrowed it.
+class Loan {
+ public:
+  Loan(Shareable memory, uint64_t bytes, std::shared_ptr<Context> context)
+      : memory_(std::move(memory)), bytes_(bytes), context_(std::move(context)) {}
+
+  const Shareable& memory() const { return memory_; }
+  uint64_t bytes() const { return bytes_; }
+  Context& context() const { return *context_; }
+
+  // Fails once the offer is withdrawn.
+  bool borrow() {
+    uint32_t state = state_;
+    while ((state & kWithdrawn) == 0 && !state_.compare_exchange_weak(state, state + 1)) {
+    }
+    return (state & kWithdrawn) == 0;
+  }
+  void give_back() { --state_; }
+  void withdraw() { state_ |= kWithdrawn; }
+
+  bool is_withdrawn() const { return (state_ & kWithdrawn) != 0; }
+  bool is_borrowed() const { return (state_ & ~kWithdrawn) != 0; }
+
+ private:
+  static constexpr uint32_t kWithdrawn = 1U << 31;
+
+  Shareable memory_;
+  uint64_t bytes_;
+  std::shared_ptr<Context> context_;
+  std::atomic<uint32_t> state_{0};  // borrowers, and kWithdrawn
+};
+
+}  // namespace vram

@@ -1,0 +1,24 @@
+// Finds blocks by address, in whichever cache they are.
+#pragma once
+
+#include <vramalloc/vramalloc.h>
+
+#include "allocator/cache.h"
+
+namespace vram {
+
+// The cache that holds the live block at `address`. Throws an error that says what else it is.
+Cache& owner_of(uint64_t address);
+
+// The live block at `address`, with the cache's lock held. Throws as owner_of does.
+Block* live_block(Cache& cache, uint64_t address);
+
+struct FoundBlock {
+  Cache* cache;
+  std::shared_ptr<Context> context;
+  vram_block_info info;
+};
+// The live block that holds `address`. Throws if there is none.
+FoundBlock find_block(uint64_t address);
+
+}  // namespace vram

@@ -1,0 +1,201 @@
+#include "allocator/ordering.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+
+namespace vram {
+namespace {
+
+// With a single marker that each free moved on, a busy stream would never be seen to pass any.
+constexpr size_t kMarkersInFlight = 3;
+
+// A marker that may be recorded again, or the count if a new one is needed. Two threads never record
+// the same event at once.
+size_t choose_marker(const Stream& stream, bool keep_newest) {
+  const std::vector<Marker>& markers = stream.markers;
+  const auto has_happened = [&](const Marker& marker) {
+    return !marker.is_recording && marker.covers <= stream.pool.finished;
+  };
+  const size_t spare = std::find_if(markers.begin(), markers.end(), has_happened) - markers.begin();
+  if (spare < markers.size() || (keep_newest && markers.size() < kMarkersInFlight)) return spare;
+  size_t latest = markers.size();
+  for (size_t i = 0; i < markers.size(); ++i) {
+    if (markers[i].is_recording) continue;
+    if (latest == markers.size() || markers[i].covers > markers[latest].covers) latest = i;
+  }
+  return latest;
+}
+
+size_t turn_to_next_marker(Stream& stream, bool keep_newest, std::unique_lock<SpinLock>& guard) {
+  size_t index = choose_marker(stream, keep_newest);
+  if (index == stream.markers.size()) {
+    guard.unlock();
+    Marker marker{std::make_unique<Event>(stream.context)};
+    guard.lock();
+    index = stream.markers.size();
+    stream.markers.push_back(std::move(marker));
+  }
+  return stream.newest_marker = index;
+}
+
+// Records a marker for the frees so far, and for one more if `advance`.
+template <typename Record>
+uint64_t record_marker(Cache& cache, Stream& stream, bool advance, Record record) {
+  std::unique_lock guard(cache.lock);
+  const size_t index = turn_to_next_marker(stream, !advance, guard);
+  stream.markers[index].is_recording = true;
+  CUevent event = stream.markers[index].event->handle();
+  const uint64_t stamp = stream.pool.clock += advance ? 1 : 0;
+  guard.unlock();
+
+  uint64_t covered = 0;
+  const absl::Cleanup finish = [&] {
+    const SpinGuard finish_guard(cache.lock);
+    stream.cover(index, covered);
+  };
+  record(event);
+  covered = stamp;
+  return stamp;
+}
+
+void mark_whole_context(Cache& cache, const Polling& polling) {
+  Stream& stream = *cache.whole_context;
+  const std::shared_lock handles_guard(cache.handles);
+  std::unique_lock guard(cache.lock);
+  const uint64_t stamp = stream.pool.clock;
+  if (may_be_capturing(cache) || !(cache.has_unordered_frees || polling.is_trim)) return;
+  guard.unlock();
+  if (polling.caller != nullptr && polling.caller->is_in_capture()) return;
+  if (mode_of(CU_STREAM_LEGACY) != StreamMode::kOrdered) return;
+
+  if (cu.ctx_record_event.function != nullptr) {
+    record_marker(cache, stream, false,
+                  [&](CUevent event) { cu.ctx_record_event(stream.context->handle(), event); });
+  } else if (polling.will_wait) {
+    cache.count(&Counters::host_waits, nullptr);
+    cu.ctx_synchronize();
+    guard.lock();
+    stream.covered = stream.pool.finished = std::max(stream.pool.finished, stamp);
+  }
+}
+
+// Frees on a registered stream record nothing, so their marker comes only when someone asks.
+void mark_if_possible(Cache& cache, Stream& stream, const Polling& polling) {
+  if (stream.is_whole_context) return mark_whole_context(cache, polling);
+  const Route* caller = polling.caller;
+  const bool was_brought =
+      caller != nullptr && caller->stream.get() == &stream && caller->mode == StreamMode::kOrdered;
+  const std::shared_lock handles_guard(cache.handles);
+  {
+    const SpinGuard guard(cache.lock);
+    const bool is_kept = stream.registrations != 0 || stream.handle.is_legacy();
+    if (!was_brought && (!is_kept || stream.announcements != 0)) return;
+  }
+  if (!was_brought && mode_of(stream.handle.value) != StreamMode::kOrdered) return;
+  record_marker(cache, stream, false,
+                [&](CUevent event) { cu.event_record(event, stream.handle.value); });
+}
+
+void note_finished(Cache& cache, Stream& stream, uint64_t stamp) {
+  const SpinGuard guard(cache.lock);
+  stream.pool.finished = std::max(stream.pool.finished, stamp);
+}
+
+void query_markers(Cache& cache, Stream& stream) {
+  std::unique_lock guard(cache.lock);
+  // Frees on other threads could keep us here for ever.
+  const uint64_t goal = stream.covered;
+  while (stream.pool.finished < goal) {
+    const Marker& marker = *stream.marker_for(stream.pool.finished + 1);
+    const uint64_t covers = marker.covers;
+    CUevent event = marker.event->handle();
+    guard.unlock();
+    if (!cu.event_query.unless(CUDA_ERROR_NOT_READY, event)) break;
+    guard.lock();
+    stream.pool.finished = std::max(stream.pool.finished, covers);
+  }
+}
+
+// Warm frees record the newest marker again. Turn them to another, so that this one can happen.
+void spare_newest_marker(Cache& cache, Stream& stream) {
+  std::unique_lock guard(cache.lock);
+  if (stream.pool.finished >= stream.covered || stream.is_whole_context) return;
+  turn_to_next_marker(stream, true, guard);
+}
+
+}  // namespace
+
+uint64_t mark(Cache& cache, Stream& stream, CUstream handle) {
+  return record_marker(cache, stream, true, [&](CUevent event) { cu.event_record(event, handle); });
+}
+
+Wait wait_after(const Route& route) {
+  Cache& cache = route.cache;
+  if (route.mode == StreamMode::kOrdered) {
+    return {route.stream, mark(cache, *route.stream, route.handle.value)};
+  }
+  // If the handle has passed to a stream that we never saw, the old one is never marked again, and
+  // the block waits for a trim's context-wide marker. It is never let go early.
+  const SpinGuard guard(cache.lock);
+  const std::shared_ptr<Stream>& stream = route.stream ? route.stream : cache.whole_context;
+  cache.has_unordered_frees |= route.mode == StreamMode::kUnordered;
+  return {stream, ++stream->pool.clock};
+}
+
+void poll(Cache& cache, const Polling& polling) {
+  std::vector<Wait> latest;
+  {
+    const SpinGuard guard(cache.lock);
+    for (const auto& stream : cache.streams.all()) {
+      const Pool& pool = stream->pool;
+      if (pool.finished < pool.clock) latest.push_back({stream, pool.clock});
+    }
+  }
+  for (const Wait& wait : latest) {
+    Stream& stream = *wait.stream;
+    if (stream.is_guest && !stream.context->is_alive()) {
+      note_finished(cache, stream, wait.stamp);
+      continue;
+    }
+    const ContextScope scope(stream.context->handle());
+    // Asking first frees a marker for the frees that have none.
+    query_markers(cache, stream);
+    std::unique_lock guard(cache.lock);
+    const bool has_marker = wait.has_marker();
+    guard.unlock();
+    if (has_marker) {
+      spare_newest_marker(cache, stream);
+    } else {
+      mark_if_possible(cache, stream, polling);
+      query_markers(cache, stream);
+    }
+  }
+}
+
+void wait_on_host(Cache& cache, const Wait& wait, Stream* caller) {
+  std::unique_lock guard(cache.lock);
+  if (wait.is_over()) return;
+  const Marker& marker = *wait.stream->marker_for(wait.stamp);
+  const uint64_t covers = marker.covers;
+  CUevent event = marker.event->handle();
+  guard.unlock();
+  cache.count(&Counters::host_waits, caller);
+  cu.event_synchronize(event);
+  note_finished(cache, *wait.stream, covers);
+}
+
+void wait_on_stream(const Route& route, absl::Span<Wait> waits) {
+  for (Wait& wait : waits) {
+    std::unique_lock guard(route.cache.lock);
+    if (wait.is_over()) continue;
+    const Marker& marker = *wait.stream->marker_for(wait.stamp);
+    wait.stamp = marker.covers;
+    CUevent event = marker.event->handle();
+    guard.unlock();
+    cu.stream_wait_event(route.handle.value, event, 0U);
+    route.cache.count(&Counters::stream_waits, route.stream.get());
+  }
+}
+
+}  // namespace vram

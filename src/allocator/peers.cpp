@@ -1,0 +1,76 @@
+#include "allocator/peers.h"
+
+#include "allocator/lookup.h"
+#include "allocator/registry.h"
+#include "allocator/route.h"
+#include "base/error.h"
+
+namespace vram {
+namespace {
+
+std::shared_ptr<Context> context_of_range(uint64_t address, uint64_t bytes, const char* role) {
+  const FoundBlock found = find_block(address);
+  const uint64_t offset = address - reinterpret_cast<uint64_t>(found.info.base);
+  if (bytes > saturating_sub(found.info.requested, offset)) {
+    fail(VRAM_ERROR_INVALID_ARGUMENT,
+         "a copy of {} bytes runs past the end of its {}, at offset {} of a {}-byte block", bytes,
+         role, offset, found.info.requested);
+  }
+  return found.context;
+}
+
+}  // namespace
+
+void enable_peer_access(int device_number, int peer) {
+  Device& device = device_at(device_number);
+  device_at(peer);
+  if (peer == device_number) {
+    fail(VRAM_ERROR_INVALID_ARGUMENT, "device {} cannot be its own peer", peer);
+  }
+  int can_access = 0;
+  cu.device_can_access_peer(&can_access, peer, device_number);
+  if (can_access == 0) {
+    fail(VRAM_ERROR_UNSUPPORTED,
+         "device {} cannot access the memory of device {}: copy it over with vram_copy", peer,
+         device_number);
+  }
+  const std::shared_ptr<Context> peer_context = context_of(StreamName::none(), peer);
+  cache_of(StreamName::none(), device_number);
+  const std::lock_guard device_guard(device.mutex);
+  for_each_open_cache(device, [&](Cache& cache) {
+    const WorkScope scope(cache.context->handle());
+    cache.backend->enable_peer(*peer_context);
+  });
+}
+
+void copy(uint64_t destination, uint64_t source, uint64_t bytes, CUstream stream) {
+  require_usable_process();
+  if (bytes == 0) return;
+  const std::shared_ptr<Context> to = context_of_range(destination, bytes, "destination");
+  const std::shared_ptr<Context> from = context_of_range(source, bytes, "source");
+  const std::shared_ptr<Context> queue = context_of(StreamName::raw(stream), to->device(), to);
+  const ContextScope scope(queue->handle());
+  if (to == from && to == queue) {
+    cu.memcpy_on_device_async(destination, source, bytes, stream);
+  } else {
+    // A plain copy cannot tell where virtual or pool memory is, unless there is peer access.
+    cu.memcpy_peer_async(destination, to->handle(), source, from->handle(), bytes, stream);
+  }
+}
+
+std::shared_ptr<Loan> lend(uint64_t address) {
+  Cache& cache = owner_of(address);
+  const std::lock_guard device_guard(cache.device.mutex);
+  const WorkScope scope(cache.context->handle());
+  std::unique_lock guard(cache.lock);
+  const Block block = *live_block(cache, address);
+  if (const Notes* notes = cache.notes.find(&block); notes != nullptr && notes->loan) {
+    return notes->loan;
+  }
+  guard.unlock();
+  auto loan = std::make_shared<Loan>(cache.backend->share(&block), block.requested(), cache.context);
+  guard.lock();
+  return cache.notes.of(live_block(cache, address)).loan = std::move(loan);
+}
+
+}  // namespace vram

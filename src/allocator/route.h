@@ -1,0 +1,68 @@
+// A stream as one call finds it.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "allocator/cache.h"
+
+namespace vram {
+
+// The three ways in which a call names its stream.
+struct StreamName {
+  CUstream handle = nullptr;
+  Stream* registered = nullptr;
+  bool is_none = false;
+
+  static StreamName raw(CUstream stream) { return {.handle = stream}; }
+  static StreamName of(Stream* stream) { return {stream->handle.value, stream}; }
+  static StreamName none() { return {.is_none = true}; }
+};
+
+enum class StreamMode : uint8_t {
+  kOrdered,    // we may queue events and waits on it
+  kUnordered,  // the call named no stream
+  kBlocked,    // the legacy stream, which is out of use while a blocking stream captures
+  kCapturing,
+  kRuined,  // in a capture that has been invalidated
+};
+
+// The context that a named stream is in, for memory on `device`. With `usual`, a default stream or no
+// stream means that context, unless the thread has another one on the same device current.
+std::shared_ptr<Context> context_of(const StreamName& name, int device,
+                                    const std::shared_ptr<Context>& usual = nullptr);
+
+// The cache that serves requests on a named stream. Throws if that is not on `device`.
+Cache& cache_of(const StreamName& name, int device);
+
+// Keeps the stream's context current while it lives. No lock may be held when it is made.
+class Route {
+ public:
+  Route(Cache& owner, const StreamName& name, std::shared_ptr<Context> stream_context);
+
+  bool is_in_capture() const {
+    return mode == StreamMode::kCapturing || mode == StreamMode::kRuined;
+  }
+  // The pool whose idle blocks the call may take though their work has not finished.
+  Pool& own_pool() const { return mode == StreamMode::kOrdered ? stream->pool : cache.heap.clean(); }
+  // The pool that its blocks are booked to.
+  Pool& account() const {
+    return stream != nullptr && mode != StreamMode::kUnordered ? stream->pool : cache.heap.clean();
+  }
+
+  Cache& cache;
+  std::shared_ptr<Context> context;
+  StreamHandle handle;
+  StreamMode mode = StreamMode::kOrdered;
+  // A capturing stream cannot be asked who it is. Then this is the last one seen with its handle, if
+  // there is one, which may be a stream that has since been destroyed.
+  std::shared_ptr<Stream> stream;
+
+ private:
+  ContextScope scope_;
+};
+
+// What the driver says of a stream now. Its context must be current.
+StreamMode mode_of(CUstream stream);
+
+}  // namespace vram

@@ -1,0 +1,114 @@
+// The warm path: constant time, no host allocation, no memory-changing driver call. Each function
+// either does all of its job or changes nothing, and leaves the rest and all errors to allocate.h and
+// free.h.
+#pragma once
+
+#include "allocator/cache.h"
+#include "allocator/registry.h"
+#include "base/gate.h"
+
+namespace vram::warm {
+
+inline bool is_ordinary(uint64_t bytes) { return gate::is_open() && bytes - 1 < kLargestRequest; }
+
+inline uint64_t address_of(const Block* block) { return block != nullptr ? block->address : 0; }
+
+// Returns 0 if it cannot.
+inline uint64_t allocate(Stream& stream, uint64_t bytes) {
+  if (!is_ordinary(bytes)) return 0;
+  Cache& cache = *stream.cache;
+  const SpinGuard guard(cache.lock);
+  return stream.takes_warm_calls ? address_of(cache.heap.try_allocate(stream.pool, bytes)) : 0;
+}
+
+inline bool free(Stream& stream, uint64_t address) {
+  if (!gate::is_open()) return false;
+  Cache& cache = *stream.cache;
+  const SpinGuard guard(cache.lock);
+  if (!stream.takes_warm_calls ||
+      !cache.heap.try_free(address, stream.pool, stream.pool.clock + 1)) {
+    return false;
+  }
+  ++stream.pool.clock;
+  return true;
+}
+
+// Fails for a capturing stream, whose id may not be asked for.
+inline bool identify(CUstream handle, StreamKey& key) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type
+  if (cu.stream_is_capturing.attempt(handle, &status) != CUDA_SUCCESS ||
+      status != CU_STREAM_CAPTURE_STATUS_NONE ||
+      cu.stream_get_id.attempt(handle, &id) != CUDA_SUCCESS) {
+    return false;
+  }
+  key = {id, StreamHandle::of(handle).thread};
+  return true;
+}
+
+inline Cache* recent_cache(int device) {
+  const Device* used = used_device(device);
+  return used != nullptr ? used->recent.load(std::memory_order_acquire) : nullptr;
+}
+
+inline uint64_t allocate(int device, CUstream handle, uint64_t bytes) {
+  Cache* cache = recent_cache(device);
+  StreamKey key;
+  if (cache == nullptr || !is_ordinary(bytes) || !identify(handle, key)) return 0;
+  const SpinGuard guard(cache->lock);
+  Stream* stream = cache->streams.find_recent(key);
+  if (stream == nullptr || !stream->takes_warm_calls) return 0;
+  return address_of(cache->heap.try_allocate(stream->pool, bytes));
+}
+
+// The handle may be dead by the time anyone wants the block, so its marker is recorded now. The
+// stamp is drawn first: then the marker follows the work of every free up to that stamp.
+inline bool free(Cache& cache, const StreamKey& key, CUstream handle, uint64_t address) {
+  std::unique_lock guard(cache.lock);
+  Stream* stream = cache.streams.find_recent(key);
+  if (stream == nullptr || !stream->takes_warm_calls) return false;
+  const size_t marker = stream->claim_marker();
+  if (marker == stream->markers.size()) return false;
+  CUevent event = stream->markers[marker].event->handle();
+  const uint64_t stamp = ++stream->pool.clock;
+  guard.unlock();
+
+  const bool is_recorded = cu.event_record.attempt(event, handle) == CUDA_SUCCESS;
+
+  guard.lock();
+  stream->cover(marker, is_recorded ? stamp : 0);
+  return is_recorded && cache.heap.try_free(address, stream->pool, stamp);
+}
+
+inline bool free(CUstream handle, uint64_t address) {
+  Cache* first = first_cache.load(std::memory_order_acquire);
+  StreamKey key;
+  if (first == nullptr || !gate::is_open() || !identify(handle, key)) return false;
+  if (first->next.load(std::memory_order_relaxed) == nullptr) {
+    return free(*first, key, handle, address);
+  }
+  // With several devices, a thread mostly keeps to one.
+  thread_local constinit Cache* last = nullptr;
+  if (last != nullptr && free(*last, key, handle, address)) return true;
+  for (Cache* cache = first; cache != nullptr; cache = cache->next) {
+    if (cache == last || !free(*cache, key, handle, address)) continue;
+    last = cache;
+    return true;
+  }
+  return false;
+}
+
+// Says whether it noted the use. Allocates only while there are more such blocks than ever before.
+inline bool record_use(Stream& stream, uint64_t address) {
+  if (!gate::is_open()) return false;
+  Cache& cache = *stream.cache;
+  const SpinGuard guard(cache.lock);
+  Block* block = cache.heap.find_live(address);
+  if (!stream.takes_warm_calls || block == nullptr || block->state != BlockState::kLive) {
+    return false;
+  }
+  cache.notes.of(block).add_use({stream.handle, stream.context});
+  return true;
+}
+
+}  // namespace vram::warm

@@ -1,0 +1,88 @@
+#include "backend/async_backend.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include "base/error.h"
+
+namespace vram {
+
+AsyncBackend::AsyncBackend(const Ground& ground, uint64_t page) : SegmentBackend(ground, page) {
+  const int device = context_.device();
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  if (device_attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device) == 0 ||
+      !cu.mem_pool_create.unless(CUDA_ERROR_NOT_SUPPORTED, &pool_, &properties)) {
+    fail(VRAM_ERROR_UNSUPPORTED,
+         "backend async does not work on device {}: it has no memory pools. Use backend:auto",
+         device);
+  }
+  absl::Cleanup undo = [&] { cu.mem_pool_destroy.insist(pool_); };
+  // Memory goes back when we trim, not at each of the program's synchronisations.
+  cuuint64_t threshold = UINT64_MAX;
+  cu.mem_pool_set_attribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
+  std::move(undo).Cancel();
+}
+
+// Pool memory is usable only in stream order. Our stream carries no work of the program's, so
+// finishing it costs little and makes the memory good for every stream.
+CUdeviceptr AsyncBackend::acquire(uint64_t bytes, bool is_solitary) {
+  if (is_solitary) return SegmentBackend::acquire(bytes, is_solitary);
+  CUdeviceptr memory = 0;
+  CUstream stream = context_.own_stream();
+  if (!counted(cu.mem_alloc_from_pool_async)
+           .unless(CUDA_ERROR_OUT_OF_MEMORY, &memory, bytes, pool_, stream)) {
+    return 0;
+  }
+  absl::Cleanup undo = [&] { needs_trim_ |= counted(cu.mem_free_async).insist(memory, stream); };
+  context_.finish_own_stream();
+  std::move(undo).Cancel();
+  return memory;
+}
+
+void AsyncBackend::give_back(CUdeviceptr memory, bool is_solitary) {
+  if (is_solitary) return SegmentBackend::give_back(memory, is_solitary);
+  counted(cu.mem_free_async)(memory, context_.own_stream());
+  needs_trim_ = true;
+}
+
+uint64_t AsyncBackend::release(uint64_t bytes) {
+  const uint64_t released = SegmentBackend::release(bytes);
+  tidy(true);
+  return released;
+}
+
+void AsyncBackend::tidy(bool thoroughly) {
+  if (!needs_trim_ || !thoroughly) return;
+  context_.finish_own_stream();  // a trim skips frees that the host has not seen finish
+  counted(cu.mem_pool_trim_to)(pool_, size_t{0});
+  needs_trim_ = false;
+}
+
+void AsyncBackend::enable_peer(Context& peer) {
+  SegmentBackend::enable_peer(peer);
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, peer.device()},
+                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  cu.mem_pool_set_access(pool_, &access, size_t{1});
+}
+
+Shareable AsyncBackend::share(const Block* block) {
+  if (!heap_.segment_of(block).is_solitary) {
+    fail(VRAM_ERROR_UNSUPPORTED,
+         "the async backend cannot export this block, since a driver pool that can export never "
+         "shrinks. Allocate it with VRAM_ALLOC_STABLE, or use backend:vmm or backend:malloc");
+  }
+  return SegmentBackend::share(block);
+}
+
+// Pool memory outlives its context. cuMemFree takes it without a stream.
+void AsyncBackend::abandon() {
+  for (const Segment& segment : heap_.segments()) {
+    if (segment.first != nullptr && !segment.is_solitary) {
+      cu.mem_free.insist(segment.extent_at(segment.base)->handle);
+    }
+  }
+  cu.mem_pool_destroy.insist(pool_);
+}
+
+}  // namespace vram

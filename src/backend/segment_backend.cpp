@@ -1,0 +1,149 @@
+#include "backend/segment_backend.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+
+#include "backend/tune.h"
+#include "base/error.h"
+
+namespace vram {
+namespace {
+
+// Blocks of a few pages share a segment: alone, each would waste much of its last page.
+#define kSharedSegment (uint64_t(TUNE(SHARED, 20)) * kMiB)
+
+}  // namespace
+
+SegmentBackend::SegmentBackend(const Ground& ground, uint64_t page)
+    : Backend(ground, page), thrift_(TUNE(SSLACK, 0.12)) {
+  const SpinGuard guard(lock_);
+  heap_.set_split_rule({.shared_size = std::max(round_up(kSharedSegment, page), uint64_t(TUNE(ANY, 20)) * kMiB), .ratio = uint64_t(TUNE(RATIO, 4))});
+}
+
+Block* SegmentBackend::provide(const Need& need) {
+  const uint64_t least = round_up(need.size, page_);
+  const bool is_shared = need.arena == Arena::kLarge && need.size < kSharedSegment / 2;
+  const uint64_t wanted = is_shared ? round_up(kSharedSegment, page_) : least;
+  if (need.releasing == Releasing::kFreely) {
+    std::unique_lock guard(lock_);
+    const uint64_t excess = thrift_.bytes_to_recycle(heap_, need.size, wanted);
+    guard.unlock();
+    release(excess);
+  }
+  const Room room = make_room(least, need);
+  const uint64_t alignment = alignment_in(need.arena);
+  Block* block = nullptr;
+  if (wanted > least && room.available >= wanted) {
+    block = add_segment(wanted, alignment, need.arena, false);
+  }
+  if (block == nullptr && room.allowed >= least) {
+    block = add_segment(least, alignment, need.arena, false);
+  }
+  // The driver may need more than it hands out, or another process may have come first.
+  if (block == nullptr && room.available >= least && need.releasing != Releasing::kNever &&
+      release(UINT64_MAX) != 0) {
+    block = add_segment(least, alignment, need.arena, false);
+  }
+  return block;
+}
+
+Block* SegmentBackend::provide_solitary(const Need& need, uint64_t alignment, bool is_stable) {
+  const uint64_t size = is_stable ? round_up(need.size, page_) : need.size;
+  if (make_room(size, need).allowed < size) return nullptr;
+  return add_segment(size, alignment, need.arena, true);
+}
+
+Block* SegmentBackend::add_segment(uint64_t size, uint64_t alignment, Arena arena,
+                                   bool is_solitary) {
+  CUdeviceptr memory = acquire(size, is_solitary);
+  if (memory % alignment != 0) {  // CUDA promises only 256
+    give_back(memory, is_solitary);
+    memory = acquire(size + alignment, is_solitary);
+  }
+  if (memory == 0) return nullptr;
+  const SpinGuard guard(lock_);
+  Block* block = heap_.add_segment({round_up(memory, alignment), size, memory}, arena, is_solitary);
+  budget_.charge(size);
+  return block;
+}
+
+void SegmentBackend::release_solitary(Block* block) {
+  give_back(heap_.segment_of(block).extent_at(block->address)->handle, true);
+  budget_.refund(block->size);
+  const SpinGuard guard(lock_);
+  heap_.end_pending(block);
+  heap_.remove_segment(block);
+}
+
+std::vector<Block*> SegmentBackend::releasable_segments() const {
+  std::vector<Block*> blocks;
+  heap_.for_each_cache_pool([&](const Pool& pool) {
+    pool.for_each_idle([&](Block* block) {
+      if (block->fills_segment() && heap_.is_finished(block)) blocks.push_back(block);
+    });
+  });
+  return blocks;
+}
+
+uint64_t SegmentBackend::releasable_bytes() {
+  const SpinGuard guard(lock_);
+  uint64_t bytes = 0;
+  for (const Block* block : releasable_segments()) bytes += block->size;
+  return bytes;
+}
+
+// The smallest segment that is enough, else the largest: the fewest calls for the least loss.
+Block* SegmentBackend::claim_segment_to_release(uint64_t bytes) {
+  const SpinGuard guard(lock_);
+  const std::vector<Block*> blocks = releasable_segments();
+  if (blocks.empty()) return nullptr;
+  Block* best = *std::min_element(blocks.begin(), blocks.end(), [&](const Block* a, const Block* b) {
+    return std::min(a->size, b->size) >= bytes ? a->size < b->size : a->size > b->size;
+  });
+  heap_.claim(best);
+  return best;
+}
+
+uint64_t SegmentBackend::release(uint64_t bytes) {
+  uint64_t released = 0;
+  while (released < bytes) {
+    Block* block = claim_segment_to_release(bytes - released);
+    if (block == nullptr) break;
+    absl::Cleanup put_back = [&] {
+      const SpinGuard guard(lock_);
+      heap_.file(block, heap_.clean(), 0);
+    };
+    give_back(heap_.segment_of(block).extent_at(block->address)->handle, false);
+    std::move(put_back).Cancel();
+    released += block->size;
+    budget_.refund(block->size);
+    const SpinGuard guard(lock_);
+    heap_.remove_segment(block);
+  }
+  return released;
+}
+
+CUdeviceptr SegmentBackend::acquire(uint64_t bytes, bool /*is_solitary*/) {
+  CUdeviceptr memory = 0;
+  return counted(cu.mem_alloc).unless(CUDA_ERROR_OUT_OF_MEMORY, &memory, bytes) ? memory : 0;
+}
+
+void SegmentBackend::give_back(CUdeviceptr memory, bool /*is_solitary*/) {
+  counted(cu.mem_free)(memory);
+}
+
+void SegmentBackend::enable_peer(Context& peer) {
+  const ContextScope scope(peer.handle());
+  const CUresult result = cu.ctx_enable_peer_access.attempt(context_.handle(), 0U);
+  if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) cu.ctx_enable_peer_access.check(result);
+}
+
+Shareable SegmentBackend::share(const Block* block) {
+  const CUdeviceptr base = heap_.segment_of(block).extent_at(block->address)->handle;
+  CUipcMemHandle handle{};
+  cu.ipc_get_mem_handle(&handle, base);
+  return {.legacy = handle, .offset = block->address - base};
+}
+
+}  // namespace vram

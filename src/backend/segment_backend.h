@@ -1,0 +1,36 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/thrift.h"
+
+namespace vram {
+
+// The `malloc` backend: each segment is one driver allocation, which can be split but not shrunk.
+class SegmentBackend : public Backend {
+ public:
+  SegmentBackend(const Ground& ground, uint64_t page);
+
+  BackendKind kind() const override { return BackendKind::kMalloc; }
+  Block* provide(const Need& need) override;
+  Block* provide_solitary(const Need& need, uint64_t alignment, bool is_stable) override;
+  void release_solitary(Block* block) override;
+  uint64_t release(uint64_t bytes) override;
+  void enable_peer(Context& peer) override;
+  Shareable share(const Block* block) override;
+  void abandon() override {}
+
+ protected:
+  // Memory that any stream may use at once, or 0 if the device is full.
+  virtual CUdeviceptr acquire(uint64_t bytes, bool is_solitary);
+  virtual void give_back(CUdeviceptr memory, bool is_solitary);
+  uint64_t releasable_bytes() override;
+
+ private:
+  Block* add_segment(uint64_t size, uint64_t alignment, Arena arena, bool is_solitary);
+  std::vector<Block*> releasable_segments() const;
+  Block* claim_segment_to_release(uint64_t bytes);
+
+  Thrift thrift_;
+};
+
+}  // namespace vram

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <absl/types/span.h>
+
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/thrift.h"
+#include "backend/vmm_plan.h"
+#include "backend/vmm_probe.h"
+
+namespace vram {
+
+// The `vmm` backend: physical handles mapped into reserved addresses. Idle handles can be mapped
+// again elsewhere, side by side, to serve a request that no hole fits.
+class VmmBackend final : public Backend {
+ public:
+  VmmBackend(const Ground& ground, const VmmSupport& support, uint64_t least_page);
+
+  BackendKind kind() const override { return BackendKind::kVmm; }
+  Block* provide(const Need& need) override;
+  Block* provide_solitary(const Need& need, uint64_t alignment, bool is_stable) override;
+  void release_solitary(Block* block) override;
+  uint64_t release(uint64_t bytes) override;
+  void tidy(bool thoroughly) override;
+  void enable_peer(Context& peer) override;
+  Shareable share(const Block* block) override;
+  void abandon() override;
+
+ private:
+  // An address that a handle has left, which is unmapped once `pool` has passed `stamp`.
+  struct StaleMapping {
+    Block* range;
+    uint64_t handle;
+    Pool* pool;
+    uint64_t stamp;
+  };
+
+  uint64_t releasable_bytes() override;
+
+  // Growing and moving (vmm_backend.cpp).
+  bool reserve_addresses(const Need& need);
+  Block* claim_for(const Site& site, Plan& plan);
+  bool create_handles(Plan& plan);
+  Block* carry_out(const Need& need, const Site& site, Plan& plan, Block* range);
+  Block* commit(const Need& need, const Site& site, const Plan& plan, Block* range);
+  void undo(const Site& site, const Plan& plan, Block* range, size_t mapped);
+  void set_access(uint64_t address, uint64_t size, absl::Span<const CUmemAccessDesc> access);
+
+  // Giving back (vmm_release.cpp).
+  std::vector<Piece> releasable_handles() const;
+  bool is_mapped_twice(uint64_t handle) const;
+  void claim_sources(std::vector<Piece>& pieces);
+  uint64_t release_claimed(const std::vector<Piece>& pieces);
+  void release_handle(uint64_t handle, uint64_t size);
+  void free_addresses(uint64_t address, uint64_t size);
+  void free_empty_reservations();
+
+  VmmSupport support_;
+  std::vector<CUmemAccessDesc> access_;  // this device, then its peers
+  Thrift thrift_;
+  std::vector<StaleMapping> stale_;
+  // What the driver has so far refused to take back.
+  std::vector<Extent> unreleased_handles_;
+  std::vector<Extent> unfreed_addresses_;
+};
+
+}  // namespace vram

@@ -1,0 +1,52 @@
+// Decides where a request that no hole fits will go, and which handles will back it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace vram {
+
+// A gap, and the idle neighbours that become part of the new block.
+struct Site {
+  Block* gap = nullptr;
+  Block* left = nullptr;
+  Block* right = nullptr;
+  uint64_t missing = 0;  // whole pages that must be mapped in the gap
+
+  // Where `bytes` of new mappings begin.
+  uint64_t begin(uint64_t bytes) const {
+    return right != nullptr ? gap->end() - bytes : gap->address;
+  }
+};
+
+struct Piece {
+  Extent extent;            // only its size, for a handle that is yet to be created
+  Block* source = nullptr;  // the block that it is moved out of
+  bool is_created = false;
+};
+
+struct Plan {
+  std::vector<Piece> pieces;  // in address order
+  uint64_t bytes = 0;
+  uint64_t new_bytes = 0;
+  std::optional<Piece> to_trade;  // an idle handle too large to use: release it and plan again
+};
+
+struct PlanLimits {
+  uint64_t page;
+  uint64_t to_recycle;  // how much should come from idle handles, though there is room to grow
+  Room room;
+};
+
+std::optional<Site> choose_site(Heap& heap, const Need& need, uint64_t page);
+
+// The plan is feasible if its new bytes are available.
+Plan make_plan(const Heap& heap, const Need& need, const Site& site, const PlanLimits& limits);
+
+// Adds the handles that lie wholly inside an idle block.
+void list_whole_handles(const Heap& heap, Block* block, std::vector<Piece>& pieces);
+
+}  // namespace vram

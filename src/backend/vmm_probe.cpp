@@ -1,0 +1,71 @@
+#include "backend/vmm_probe.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "driver/driver.h"
+
+namespace vram {
+namespace {
+
+// Throws the failure of the first call that the device refuses.
+VmmSupport try_one_page(const CUmemAllocationProp& properties) {
+  size_t page = 0;
+  size_t recommended = 0;
+  cu.mem_get_granularity(&page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+  cu.mem_get_granularity(&recommended, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+  if (!std::has_single_bit(page) || !std::has_single_bit(recommended)) {
+    fail(VRAM_ERROR_UNSUPPORTED, "its page size, {}, is not a power of two", recommended);
+  }
+  const VmmSupport support{properties, page, std::max(page, recommended)};
+
+  CUdeviceptr address = 0;
+  cu.mem_address_reserve(&address, page, size_t{0}, CUdeviceptr{0}, 0ULL);
+  const absl::Cleanup free_address = [&] { cu.mem_address_free.insist(address, page); };
+  CUmemGenericAllocationHandle handle = 0;
+  // A device that is full for now is no reason to do without page moves for good.
+  if (!cu.mem_create.unless(CUDA_ERROR_OUT_OF_MEMORY, &handle, page, &properties, 0ULL)) {
+    return support;
+  }
+  const absl::Cleanup release = [&] { cu.mem_release.insist(handle); };
+  cu.mem_map(address, page, size_t{0}, handle, 0ULL);
+  const absl::Cleanup unmap = [&] { cu.mem_unmap.insist(address, page); };
+  const CUmemAccessDesc access = read_write_access(properties.location.id);
+  cu.mem_set_access(address, page, &access, size_t{1});
+  return support;
+}
+
+}  // namespace
+
+VmmProbe probe_vmm(int device) {
+  if (device_attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device) == 0) {
+    return {.why = "the device does not support virtual memory management"};
+  }
+  CUmemAllocationProp bare{};
+  bare.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  bare.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  CUmemAllocationProp full = bare;
+  if (device_attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, device) != 0) {
+    full.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  }
+  if (device_attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, device) != 0) {
+    full.allocFlags.gpuDirectRDMACapable = 1;
+  }
+
+  // The second try keeps a passing fault from costing us the features for good.
+  VmmProbe probe;
+  for (const CUmemAllocationProp& properties : {full, full, bare}) {
+    try {
+      return {.support = try_one_page(properties)};
+    } catch (const Error& error) {
+      require_usable_process();
+      probe.why = error.what();
+    }
+  }
+  return probe;
+}
+
+}  // namespace vram

@@ -1,0 +1,31 @@
+// Finds out whether, and how, a device does virtual memory management.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace vram {
+
+struct VmmSupport {
+  CUmemAllocationProp properties{};  // exportable and RDMA-capable, where the device can
+  uint64_t granularity = 0;
+  uint64_t recommended_granularity = 0;
+};
+
+struct VmmProbe {
+  std::optional<VmmSupport> support;
+  std::string why;  // why not
+};
+
+// Tries each call on one page: a virtual GPU can claim support and then refuse. Throws for a failure
+// that says nothing about support.
+VmmProbe probe_vmm(int device);
+
+inline CUmemAccessDesc read_write_access(int device) {
+  return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
+}  // namespace vram

@@ -1,0 +1,196 @@
+// Giving handles, mappings and addresses back to the driver.
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+
+#include "backend/vmm_backend.h"
+
+namespace vram {
+
+// Such a handle's memory stays until its old mapping goes, so releasing it would gain nothing yet.
+bool VmmBackend::is_mapped_twice(uint64_t handle) const {
+  return std::any_of(stale_.begin(), stale_.end(),
+                     [&](const StaleMapping& stale) { return stale.handle == handle; });
+}
+
+std::vector<Piece> VmmBackend::releasable_handles() const {
+  std::vector<Piece> pieces;
+  heap_.for_each_cache_pool([&](const Pool& pool) {
+    pool.for_each_idle([&](Block* block) {
+      if (heap_.is_finished(block)) list_whole_handles(heap_, block, pieces);
+    });
+  });
+  std::erase_if(pieces, [&](const Piece& piece) { return is_mapped_twice(piece.extent.handle); });
+  return pieces;
+}
+
+uint64_t VmmBackend::releasable_bytes() {
+  const SpinGuard guard(lock_);
+  uint64_t bytes = 0;
+  for (const Piece& piece : releasable_handles()) bytes += piece.extent.size;
+  return bytes;
+}
+
+// Leaves each moved piece's source as a claimed block of exactly its extent. The front of a split
+// block keeps its node, so going down through the addresses keeps the other sources valid.
+void VmmBackend::claim_sources(std::vector<Piece>& pieces) {
+  std::vector<Piece*> order;
+  for (Piece& piece : pieces) {
+    if (piece.source != nullptr) order.push_back(&piece);
+  }
+  std::sort(order.begin(), order.end(),
+            [](const Piece* a, const Piece* b) { return a->extent.address > b->extent.address; });
+  heap_.reserve_nodes(2 * order.size());
+  for (Piece* piece : order) {
+    piece->source = heap_.claim_part(piece->source, piece->extent.address, piece->extent.end());
+  }
+}
+
+uint64_t VmmBackend::release(uint64_t bytes) {
+  std::unique_lock guard(lock_);
+  std::vector<Piece> pieces = releasable_handles();
+  std::stable_sort(pieces.begin(), pieces.end(),
+                   [](const Piece& a, const Piece& b) { return a.extent.size > b.extent.size; });
+  // A handle is spared if the smaller ones after it can make up the rest.
+  uint64_t to_come = 0;
+  for (const Piece& piece : pieces) to_come += piece.extent.size;
+  std::vector<Piece> chosen;
+  for (const Piece& piece : pieces) {
+    to_come -= piece.extent.size;
+    if (piece.extent.size > bytes && to_come >= bytes) continue;
+    chosen.push_back(piece);
+    bytes = saturating_sub(bytes, piece.extent.size);
+  }
+  claim_sources(chosen);
+  guard.unlock();
+  return release_claimed(chosen);
+}
+
+uint64_t VmmBackend::release_claimed(const std::vector<Piece>& pieces) {
+  size_t done = 0;
+  const absl::Cleanup put_back_the_rest = [&] {
+    const SpinGuard guard(lock_);
+    for (; done < pieces.size(); ++done) {
+      heap_.file(pieces[done].source, heap_.pool_of(pieces[done].source), 0);
+    }
+  };
+  uint64_t released = 0;
+  while (done < pieces.size()) {
+    const Piece& piece = pieces[done];
+    counted(cu.mem_unmap)(piece.extent.address, piece.extent.size);
+    ++done;
+    {
+      const SpinGuard guard(lock_);
+      heap_.remove_extent(piece.source->segment, piece.extent.address);
+      heap_.file(piece.source, heap_.gaps(), 0);
+    }
+    release_handle(piece.extent.handle, piece.extent.size);
+    released += piece.extent.size;
+  }
+  return released;
+}
+
+void VmmBackend::release_solitary(Block* block) {
+  const Extent extent = *heap_.segment_of(block).extent_at(block->address);
+  counted(cu.mem_unmap)(extent.address, extent.size);
+  {
+    const SpinGuard guard(lock_);
+    heap_.end_pending(block);
+    heap_.remove_segment(block);
+  }
+  release_handle(extent.handle, extent.size);
+  free_addresses(extent.address, extent.size);
+}
+
+void VmmBackend::release_handle(uint64_t handle, uint64_t size) {
+  if (!is_mapped_twice(handle) && counted(cu.mem_release).insist(handle)) {
+    budget_.refund(size);
+  } else {
+    unreleased_handles_.push_back({.size = size, .handle = handle});
+    stranded_bytes_ += size;
+  }
+}
+
+void VmmBackend::free_addresses(uint64_t address, uint64_t size) {
+  if (!counted(cu.mem_address_free).insist(address, size)) {
+    unfreed_addresses_.push_back({address, size});
+  }
+}
+
+void VmmBackend::free_empty_reservations() {
+  std::vector<Extent> empty;
+  {
+    const SpinGuard guard(lock_);
+    for (const Segment& segment : heap_.segments()) {
+      Block* block = segment.first;
+      if (block == nullptr || !block->is_idle_in(heap_.gaps().id) || !block->fills_segment()) {
+        continue;
+      }
+      empty.push_back({block->address, block->size});
+      heap_.claim(block);
+      heap_.remove_segment(block);
+    }
+  }
+  for (const Extent& range : empty) free_addresses(range.address, range.size);
+}
+
+void VmmBackend::tidy(bool thoroughly) {
+  CUresult unmap_failure = CUDA_SUCCESS;
+  std::erase_if(stale_, [&](const StaleMapping& stale) {
+    std::unique_lock guard(lock_);
+    if (stale.stamp > stale.pool->finished) return false;
+    guard.unlock();
+    const CUresult result = counted(cu.mem_unmap).attempt(stale.range->address, stale.range->size);
+    if (result != CUDA_SUCCESS) {
+      unmap_failure = result;
+      return false;
+    }
+    guard.lock();
+    --stale.pool->stale_mappings;
+    heap_.file(stale.range, heap_.gaps(), 0);
+    return true;
+  });
+  stranded_bytes_ = 0;
+  for (const Extent& extent : std::exchange(unreleased_handles_, {})) {
+    release_handle(extent.handle, extent.size);
+  }
+  for (const Extent& range : std::exchange(unfreed_addresses_, {})) {
+    free_addresses(range.address, range.size);
+  }
+  if (!thoroughly) return;
+  free_empty_reservations();
+  cu.mem_unmap.check(unmap_failure);
+  while (!unreleased_handles_.empty()) {
+    const Extent extent = unreleased_handles_.back();
+    counted(cu.mem_release)(extent.handle);
+    unreleased_handles_.pop_back();
+    budget_.refund(extent.size);
+    stranded_bytes_ -= extent.size;
+  }
+}
+
+// Handles and mappings belong to no context, so they outlive it.
+void VmmBackend::abandon() {
+  for (const StaleMapping& stale : stale_) {
+    cu.mem_unmap.insist(stale.range->address, stale.range->size);
+  }
+  std::vector<Extent> extents;
+  {
+    const SpinGuard guard(lock_);
+    heap_.for_each_extent([&](const Extent& extent) { extents.push_back(extent); });
+  }
+  for (const Extent& extent : extents) {
+    cu.mem_unmap.insist(extent.address, extent.size);
+    cu.mem_release.insist(extent.handle);
+  }
+  for (const Extent& extent : unreleased_handles_) cu.mem_release.insist(extent.handle);
+  for (const Extent& range : unfreed_addresses_) {
+    cu.mem_address_free.insist(range.address, range.size);
+  }
+  for (const Segment& segment : heap_.segments()) {
+    if (segment.first != nullptr) cu.mem_address_free.insist(segment.base, segment.size);
+  }
+}
+
+}  // namespace vram

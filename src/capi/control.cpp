@@ -1,0 +1,116 @@
+// The C API's cache control, statistics, look-up and options.
+
+#include <cstddef>
+
+#include "allocator/allocate.h"
+#include "allocator/callbacks.h"
+#include "allocator/lookup.h"
+#include "allocator/registry.h"
+#include "allocator/statistics.h"
+#include "allocator/trim.h"
+#include "base/gate.h"
+#include "base/settings.h"
+#include "capi/boundary.h"
+
+using namespace vram;  // NOLINT(google-build-using-namespace): C functions cannot live inside it
+
+namespace {
+
+constexpr size_t kFirstStatsSize = offsetof(vram_stats, pages_moved) + sizeof(uint64_t);
+constexpr size_t kFirstBlockInfoSize = offsetof(vram_block_info, flags) + sizeof(uint32_t);
+constexpr size_t kFirstDeviceInfoSize = offsetof(vram_device_info, page_bytes) + sizeof(uint64_t);
+
+// Its parent's other threads may have held any lock at the fork.
+void refuse_forked_child() {
+  if (gate::has(gate::kForked)) require_usable_process();
+}
+
+}  // namespace
+
+vram_status vram_trim(int device, size_t keep_bytes) {
+  return guarded([&] { for_each_device(device, [&](Device& one) { trim(one, keep_bytes); }); });
+}
+
+vram_status vram_reserve(int device, size_t bytes) {
+  return guarded([&] { reserve(device, bytes); });
+}
+
+vram_status vram_set_oom_callback(vram_oom_callback callback, void* user) {
+  return guarded([&] {
+    refuse_forked_child();
+    set_oom_callback(callback, user);
+  });
+}
+
+vram_status vram_set_release_callback(vram_release_callback callback, void* user) {
+  return guarded([&] {
+    refuse_forked_child();
+    set_release_callback(callback, user);
+  });
+}
+
+vram_status vram_get_stats(vram_stats* out, int device) {
+  return guarded([&] {
+    require_size(out, kFirstStatsSize, "vram_stats");
+    write_struct(out, device_stats(device_at(device)));
+  });
+}
+
+vram_status vram_get_stream_stats(vram_stats* out, int device, CUstream stream) {
+  return guarded([&] {
+    require_size(out, kFirstStatsSize, "vram_stats");
+    write_struct(out, stream_stats(device_at(device), stream));
+  });
+}
+
+vram_status vram_reset_peaks(int device) {
+  return guarded([&] { for_each_device(device, reset_peaks); });
+}
+
+vram_status vram_get_stats_json(const char** out) {
+  return guarded([&] {
+    *not_null(out, "out") = nullptr;
+    *out = keep_text(stats_json());
+  });
+}
+
+vram_status vram_get_block_info(vram_block_info* out, const void* ptr) {
+  return guarded([&] {
+    require_size(out, kFirstBlockInfoSize, "vram_block_info");
+    write_struct(out, find_block(to_address(ptr)).info);
+  });
+}
+
+vram_status vram_get_device_info(vram_device_info* out, int device) {
+  return guarded([&] {
+    require_size(out, kFirstDeviceInfoSize, "vram_device_info");
+    const Cache& cache = cache_of(StreamName::none(), device);
+    const Budget& budget = cache.device.budget;
+    write_struct(out, {.backend = backend_name(cache.backend->kind()),
+                       .backend_reason = keep_text(cache.backend_reason),
+                       .total_bytes = budget.total(),
+                       .limit_bytes = budget.limit(*current_options()),
+                       .page_bytes = cache.backend->page()});
+  });
+}
+
+vram_status vram_check() {
+  return guarded([] { for_each_device(VRAM_ALL_DEVICES, check_device); });
+}
+
+vram_status vram_configure(const char* settings) {
+  return guarded([&] {
+    refuse_forked_child();
+    configure(not_null(settings, "settings"));
+  });
+}
+
+vram_status vram_get_option(const char** out, const char* name) {
+  return guarded([&] {
+    *not_null(out, "out") = nullptr;
+    refuse_forked_child();
+    *out = keep_text(option_text(*current_options(), not_null(name, "name")));
+  });
+}
+
+const char* vram_option_name(size_t index) { return option_name(index); }

@@ -1,0 +1,152 @@
+// Placement and accounting. Knows nothing of CUDA, and leaves locking to its callers.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "heap/block_store.h"
+#include "heap/pool.h"
+#include "heap/segment.h"
+
+namespace vram {
+
+struct Usage {
+  Gauge requested;
+  Gauge allocated;
+  Gauge reserved;
+  Gauge pending;
+  Gauge pooled;
+  uint64_t touched = 0;  // the extents that allocated, pending and pooled blocks lie in
+  uint64_t peak_cached = 0;
+  uint64_t peak_pinned = 0;
+
+  uint64_t in_use() const { return allocated.current + pending.current + pooled.current; }
+  uint64_t cached() const { return reserved.current - in_use(); }
+  uint64_t pinned() const { return touched - in_use(); }
+};
+
+// Where segments cannot shrink, a block must not pin one many times its size.
+struct SplitRule {
+  uint64_t shared_size = UINT64_MAX;  // segments up to this size are for anyone
+  uint64_t ratio = 1;                 // larger ones, for blocks of at least 1/ratio of their size
+};
+
+class Heap {
+ public:
+  Heap();
+  ~Heap();
+  Heap(const Heap&) = delete;
+  Heap& operator=(const Heap&) = delete;
+
+  // ---- Pools ----
+
+  // Idle memory that no queued work touches.
+  Pool& clean() { return clean_; }
+  // The unmapped ranges of paged segments.
+  Pool& gaps() { return gaps_; }
+  Pool& pool_of(const Block* block) const { return *pools_[block->pool]; }
+  void add_pool(Pool& pool);
+  void remove_pool(const Pool& pool) { pools_[pool.id] = nullptr; }
+  bool is_finished(const Block* block) const { return block->stamp <= pool_of(block).finished; }
+  // Visits the clean pool and those of streams.
+  void for_each_cache_pool(absl::FunctionRef<void(Pool&)> visit) const;
+
+  // ---- Blocks ----
+
+  void set_split_rule(const SplitRule& rule) { split_rule_ = rule; }
+  bool may_split(const Block* block, uint64_t size) const {
+    if (split_rule_.shared_size == UINT64_MAX) return true;
+    const Segment& segment = segments_[block->segment];
+    return segment.size <= std::max(split_rule_.shared_size, size * split_rule_.ratio) ||
+           segment.is_for_any_size;
+  }
+  // Exempts the block's segment from the rule, for memory that the program reserved ahead.
+  void open_to_any_size(const Block* block) { segments_[block->segment].is_for_any_size = true; }
+
+  // Serves `bytes` from `pool` or the clean pool in constant time, or gives null.
+  Block* try_allocate(Pool& pool, uint64_t bytes);
+  // Makes `size` bytes of an idle block live, booked to `owner`.
+  Block* allocate(Block* idle, uint64_t size, uint64_t alignment, uint64_t requested, Pool& owner);
+  // Makes all of a claimed block live.
+  void allocate_whole(Block* block, uint64_t requested, Pool& owner);
+
+  // Frees the block at `address` into `pool` if nothing but that pool's clock must be waited for.
+  bool try_free(uint64_t address, Pool& pool, uint64_t stamp);
+  // Turns a live block into a pending one, booked to `pool`.
+  void make_pending(Block* block, Pool& pool);
+  // Turns a pending block into a claimed one.
+  void end_pending(Block* block);
+
+  // Puts a claimed block into `pool`, and returns it merged with its neighbours there.
+  Block* file(Block* block, Pool& pool, uint64_t stamp);
+  void claim(Block* block);
+  // Claims [begin, end) of an idle block; the rest stays idle. Needs two spare nodes.
+  Block* claim_part(Block* block, uint64_t begin, uint64_t end);
+  // Cuts a claimed block after `size` bytes, and returns the rest. Needs a spare node.
+  Block* split(Block* block, uint64_t size);
+  Block* refile(Block* block, Pool& pool, uint64_t stamp) {
+    claim(block);
+    return file(block, pool, stamp);
+  }
+  void reserve_nodes(size_t count) { store_.reserve(count); }
+
+  Block* find_live(uint64_t address) { return *store_.link_to(address); }
+  // The block of any state that holds `address`, or null. Linear.
+  Block* find_containing(uint64_t address);
+  void for_each_block(absl::FunctionRef<void(Block*)> visit) const;
+
+  // ---- Memory from the backend ----
+
+  // Returns the claimed block that fills the new segment.
+  Block* add_segment(const Extent& memory, Arena arena, bool is_solitary);
+  // Returns the gap that fills the new segment.
+  Block* add_paged_segment(uint64_t base, uint64_t size, uint64_t page, Arena arena);
+  // Forgets the segment that a claimed block fills.
+  void remove_segment(Block* block);
+  void add_extent(uint32_t segment, const Extent& extent);
+  void remove_extent(uint32_t segment, uint64_t address);
+
+  const std::vector<Segment>& segments() const { return segments_; }
+  const Segment& segment_of(const Block* block) const { return segments_[block->segment]; }
+  // Visits the extents that a mapped block overlaps.
+  void for_each_extent(const Block* block, absl::FunctionRef<void(const Extent&)> visit) const;
+  void for_each_extent(absl::FunctionRef<void(const Extent&)> visit) const;
+
+  // ---- Accounts ----
+
+  const Usage& usage() const { return usage_; }
+  // Peaks are taken when an operation is complete, so that its passing states do not count.
+  void note_peaks();
+  void reset_peaks();
+  // The most that was ever allocated. Unlike the peak, the program cannot reset it.
+  uint64_t high_water() const { return std::max(earlier_high_water_, usage_.allocated.peak); }
+
+  // Throws VRAM_ERROR_CORRUPTION, naming the invariant that does not hold.
+  void check();
+
+ private:
+  void touch(const Block* block);
+  void untouch(const Block* block);
+  void absorb_next(Block* block);
+  void book_live(Block* block, uint64_t requested, Pool& owner);
+  void unbook_live(const Block* block);
+  Block* file_cached(Block* block, Pool& pool, uint64_t stamp);
+  void note_pinned() { usage_.peak_pinned = std::max(usage_.peak_pinned, usage_.pinned()); }
+  Block* open_segment(uint64_t base, uint64_t size, int page_shift, Arena arena);
+
+  BlockStore store_;
+  Usage usage_;
+  SplitRule split_rule_;
+  std::vector<Segment> segments_;
+  std::vector<Pool*> pools_;
+  std::vector<uint32_t> vacant_segments_;
+  uint64_t earlier_high_water_ = 0;
+  Pool clean_;
+  Pool gaps_;
+};
+
+}  // namespace vram
+
+#include "heap/heap_warm.h"

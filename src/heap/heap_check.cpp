@@ -1,0 +1,144 @@
+// Recomputes from the blocks everything that the heap keeps incrementally.
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "heap/heap.h"
+
+namespace vram {
+namespace {
+
+void require(bool holds, const char* invariant, uint64_t address = 0) {
+  if (!holds) {
+    fail(VRAM_ERROR_CORRUPTION, "the heap is damaged: expected that {} (at {:#x})", invariant,
+         address);
+  }
+}
+
+struct Tally {
+  uint64_t requested = 0;
+  uint64_t allocated = 0;
+  uint64_t idle = 0;
+  uint64_t pending = 0;
+  uint64_t live_blocks = 0;
+  uint64_t idle_blocks = 0;
+};
+
+void check_links(const Block* block, const Segment& segment) {
+  const uint64_t at = block->address;
+  require(block->size != 0 && block->size % kAlignment == 0, "sizes are whole units", at);
+  require(at % kAlignment == 0, "blocks are aligned", at);
+  require(block->before != nullptr || (segment.first == block && at == segment.base),
+          "a segment begins with its first block", at);
+  if (block->after == nullptr) {
+    require(block->end() == segment.base + segment.size, "blocks reach their segment's end", at);
+    return;
+  }
+  const Block* next = block->after;
+  require(next->before == block && next->address == block->end(), "blocks tile a segment", at);
+  require(next->segment == block->segment && next->arena == block->arena,
+          "neighbours share a segment", at);
+  require(block->state != BlockState::kIdle || !next->is_idle_in(block->pool),
+          "idle neighbours in one pool are merged", at);
+}
+
+void check_pool(const Pool& pool, const Tally& tally) {
+  uint64_t indexed = 0;
+  for (const Arena arena : {Arena::kSmall, Arena::kLarge}) {
+    require(pool.index(arena).is_consistent(), "size classes match their bitmaps");
+    pool.index(arena).for_each(0, [&](const Block* block) {
+      require(block->is_idle_in(pool.id) && block->arena == arena, "indexed blocks are idle there",
+              block->address);
+      ++indexed;
+    });
+  }
+  require(indexed == tally.idle_blocks, "every idle block is indexed");
+  require(pool.finished <= pool.clock, "no work finishes before it is queued");
+  require(pool.idle.current == tally.idle && pool.pending.current == tally.pending &&
+              pool.allocated.current == tally.allocated &&
+              pool.requested.current == tally.requested &&
+              pool.allocations - pool.frees == tally.live_blocks,
+          "a pool's counts match its blocks");
+}
+
+}  // namespace
+
+bool FreeIndex::is_consistent() const {
+  for (uint32_t size_class = 0; size_class < heads_.size(); ++size_class) {
+    const uint32_t row = size_class / kColumns;
+    const bool is_marked = (columns_[row] >> (size_class % kColumns) & 1) != 0;
+    if (is_marked != (heads_[size_class] != nullptr)) return false;
+    if (((rows_ >> row & 1) != 0) != (columns_[row] != 0)) return false;
+    const Block* previous = nullptr;
+    for (const Block* block = heads_[size_class]; block != nullptr; block = block->next) {
+      if (block->previous != previous || class_of(block->size) != size_class) return false;
+      previous = block;
+    }
+  }
+  return true;
+}
+
+void Heap::check() {
+  std::vector<Tally> tallies(pools_.size());
+  std::unordered_map<const Extent*, uint32_t> users;
+  size_t nodes = 0;
+  for_each_block([&](const Block* block) {
+    ++nodes;
+    const Segment& segment = segment_of(block);
+    check_links(block, segment);
+    if (block->state == BlockState::kClaimed) return;
+    const uint64_t at = block->address;
+    require(block->pool < pools_.size() && pools_[block->pool] != nullptr, "pools outlive blocks",
+            at);
+    const Pool& pool = pool_of(block);
+    const bool is_mapped =
+        segment.extent_at(at) != nullptr && segment.extent_at(block->end() - 1) != nullptr;
+    require(is_mapped == (&pool != &gaps_), "exactly the gaps are unmapped", at);
+    Tally& tally = tallies[block->pool];
+    if (block->state == BlockState::kIdle) {
+      require(block->stamp <= pool.clock, "stamps come from the pool's clock", at);
+      tally.idle += block->size;
+      ++tally.idle_blocks;
+      if (!pool.is_private) return;
+    } else if (block->state == BlockState::kPending) {
+      tally.pending += block->size;
+    } else {
+      require(find_live(at) == block, "live blocks are in the address table", at);
+      tally.requested += block->requested();
+      tally.allocated += block->size;
+      ++tally.live_blocks;
+    }
+    for_each_extent(block, [&](const Extent& extent) {
+      users[&extent] += extent.address <= at || extent.end() >= block->end() ? 1 : 0;
+    });
+  });
+  require(nodes == store_.nodes_in_use(), "no node is lost");
+
+  Usage sum;
+  for (const Pool* pool : pools_) {
+    if (pool == nullptr) continue;
+    check_pool(*pool, tallies[pool->id]);
+    sum.requested.current += pool->requested.current;
+    sum.allocated.current += pool->allocated.current;
+    sum.pending.current += pool->pending.current;
+    sum.pooled.current += pool->is_private ? pool->idle.current : 0;
+  }
+  std::unordered_set<uint64_t> handles;
+  for_each_extent([&](const Extent& extent) {
+    require(handles.insert(extent.handle).second, "each handle is in one place", extent.address);
+    const auto found = users.find(&extent);
+    require(extent.users == (found != users.end() ? found->second : 0), "extents count their users",
+            extent.address);
+    sum.reserved.current += extent.size;
+    sum.touched += found != users.end() ? extent.size : 0;
+  });
+  require(sum.requested.current == usage_.requested.current &&
+              sum.allocated.current == usage_.allocated.current &&
+              sum.pending.current == usage_.pending.current &&
+              sum.pooled.current == usage_.pooled.current &&
+              sum.reserved.current == usage_.reserved.current && sum.touched == usage_.touched,
+          "the totals match the blocks");
+}
+
+}  // namespace vram

@@ -1,0 +1,136 @@
+// The parts of Heap that warm calls run: constant time, no host allocation.
+#pragma once
+
+#include "heap/heap.h"
+
+namespace vram {
+
+// Extents between a block's first and last are its alone, so only the two ends keep a count.
+inline void Heap::touch(const Block* block) {
+  const Segment& segment = segments_[block->segment];
+  Extent* first = segment.extent_at(block->address);
+  if (first->users++ == 0) usage_.touched += first->size;
+  if (block->end() <= first->end()) return;
+  Extent* last = segment.extent_at(block->end() - 1);
+  usage_.touched += last->address - first->end() + (last->users++ == 0 ? last->size : 0);
+}
+
+inline void Heap::untouch(const Block* block) {
+  const Segment& segment = segments_[block->segment];
+  Extent* first = segment.extent_at(block->address);
+  if (--first->users == 0) usage_.touched -= first->size;
+  if (block->end() <= first->end()) return;
+  Extent* last = segment.extent_at(block->end() - 1);
+  usage_.touched -= last->address - first->end() + (--last->users == 0 ? last->size : 0);
+}
+
+// The front keeps its node, so a segment's first never changes.
+inline Block* Heap::split(Block* block, uint64_t size) {
+  Block* rest = store_.make();
+  *rest = *block;
+  rest->address += size;
+  rest->size -= size;
+  rest->before = block;
+  if (rest->after != nullptr) rest->after->before = rest;
+  block->after = rest;
+  block->size = size;
+  return rest;
+}
+
+inline void Heap::absorb_next(Block* block) {
+  Block* next = block->after;
+  block->size += next->size;
+  block->stamp = std::max(block->stamp, next->stamp);
+  block->after = next->after;
+  if (block->after != nullptr) block->after->before = block;
+  store_.recycle(next);
+}
+
+inline void Heap::book_live(Block* block, uint64_t requested, Pool& owner) {
+  block->state = BlockState::kLive;
+  block->pool = owner.id;
+  block->live = {static_cast<uint32_t>(block->size - requested), 0};
+  store_.list(block);
+  touch(block);
+  ++owner.allocations;
+  owner.requested.add(requested);
+  owner.allocated.add(block->size);
+  usage_.requested.add(requested);
+  usage_.allocated.add(block->size);
+  note_pinned();
+}
+
+inline void Heap::unbook_live(const Block* block) {
+  Pool& owner = pool_of(block);
+  ++owner.frees;
+  owner.requested.current -= block->requested();
+  owner.allocated.current -= block->size;
+  usage_.requested.current -= block->requested();
+  usage_.allocated.current -= block->size;
+}
+
+inline Block* Heap::file_cached(Block* block, Pool& pool, uint64_t stamp) {
+  FreeIndex& index = pool.index(block->arena);
+  pool.idle.current += block->size;
+  block->state = BlockState::kIdle;
+  block->pool = pool.id;
+  block->stamp = stamp;
+  if (block->after != nullptr && block->after->is_idle_in(pool.id)) {
+    index.remove(block->after);
+    absorb_next(block);
+  }
+  if (block->before != nullptr && block->before->is_idle_in(pool.id)) {
+    block = block->before;
+    index.remove(block);
+    absorb_next(block);
+  }
+  index.insert(block);
+  return block;
+}
+
+inline Block* Heap::try_allocate(Pool& pool, uint64_t bytes) {
+  const Arena arena = arena_for(bytes);
+  const uint64_t size = block_size_for(bytes);
+  Pool* source = &pool;
+  Block* block = pool.index(arena).find(size);
+  if (block == nullptr) [[unlikely]] {
+    source = &clean_;
+    block = clean_.index(arena).find(size);
+    if (block == nullptr) return nullptr;
+  }
+  if (!may_split(block, size) || !store_.has_spare()) [[unlikely]] {
+    return nullptr;
+  }
+  FreeIndex& index = source->index(arena);
+  index.remove(block);
+  if (block->size != size) index.insert(split(block, size));
+  source->idle.current -= size;
+  book_live(block, bytes, pool);
+  if (source != &pool) pool.note_reserved();
+  return block;
+}
+
+inline bool Heap::try_free(uint64_t address, Pool& pool, uint64_t stamp) {
+  Block** link = store_.link_to(address);
+  Block* block = *link;
+  if (block == nullptr || block->state != BlockState::kLive || block->live.notes != 0) [[unlikely]] {
+    return false;
+  }
+  // The previous owner's work may still be queued on the allocating stream, and a program that never
+  // used the block there had no reason to order this stream after it.
+  const bool changes_pool = block->pool != pool.id;
+  if (changes_pool && !is_finished(block)) [[unlikely]] {
+    return false;
+  }
+  *link = block->next;
+  unbook_live(block);
+  untouch(block);
+  file_cached(block, pool, stamp);
+  pool.idle.note_peak();
+  if (changes_pool) pool.note_reserved();
+  usage_.peak_cached = std::max(usage_.peak_cached, usage_.cached());
+  note_pinned();
+  return true;
+}
+
+}  // namespace vram

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "heap/free_index.h"
+
+namespace vram {
+
+struct Gauge {
+  uint64_t current = 0;
+  uint64_t peak = 0;
+
+  void note_peak() { peak = std::max(peak, current); }
+  void add(uint64_t bytes) {
+    current += bytes;
+    note_peak();
+  }
+};
+
+inline constexpr uint16_t kCleanPool = 0;
+
+// An owner of idle blocks, and the account of the live and pending blocks booked to it.
+//
+// Its clock orders frees. A block whose stamp is at most `finished` is free of queued work, so any
+// pool may take it; until then only its own pool may.
+struct Pool {
+  uint16_t id = 0;
+  bool is_private = false;  // its idle blocks keep their pages, and no other pool takes them
+  uint32_t stale_mappings = 0;  // old addresses of moved pages that wait on this clock
+  uint64_t clock = 0;
+  uint64_t finished = 0;
+
+  Gauge requested;
+  Gauge allocated;
+  Gauge idle;
+  Gauge pending;
+  uint64_t peak_reserved = 0;
+  uint64_t allocations = 0;
+  uint64_t frees = 0;
+
+  std::array<FreeIndex, 2> indexes;
+
+  FreeIndex& index(Arena arena) { return indexes[static_cast<size_t>(arena)]; }
+  const FreeIndex& index(Arena arena) const { return indexes[static_cast<size_t>(arena)]; }
+  uint64_t reserved() const { return allocated.current + idle.current + pending.current; }
+  void note_reserved() { peak_reserved = std::max(peak_reserved, reserved()); }
+
+  template <typename Visit>
+  void for_each_idle(Visit visit) const {
+    for (const FreeIndex& blocks : indexes) blocks.for_each(0, visit);
+  }
+};
+
+}  // namespace vram

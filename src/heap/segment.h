@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+#include "heap/block.h"
+
+namespace vram {
+
+// A piece of physical memory that comes and goes whole: a handle, or one driver allocation.
+struct Extent {
+  uint64_t address = 0;
+  uint64_t size = 0;
+  uint64_t handle = 0;  // the backend's name for it
+  uint32_t users = 0;   // blocks in use that begin or end in it
+
+  uint64_t end() const { return address + size; }
+};
+
+// A range of addresses from the driver. Either one extent fills it, or it is paged: extents are
+// mapped into it, with gaps between them.
+struct Segment {
+  static constexpr int kUnpaged = 63;  // as a shift, it sends every offset to page 0
+
+  uint64_t base = 0;
+  uint64_t size = 0;
+  // From calloc, so that the table of a vast range costs only the parts that are written.
+  std::unique_ptr<Extent*, decltype(&std::free)> pages{nullptr, std::free};
+  Block* first = nullptr;  // null in a vacant slot
+  int page_shift = kUnpaged;
+  bool is_solitary = false;  // made for one block, and released with it
+  bool is_for_any_size = false;
+
+  bool is_paged() const { return page_shift != kUnpaged; }
+  Extent*& extent_at(uint64_t address) const { return pages.get()[(address - base) >> page_shift]; }
+};
+
+}  // namespace vram
