@@ -1,7 +1,3 @@
-if(NOT TARGET vramalloc)
-  return()
-endif()
-
 add_executable(vramalloc_cli doctor_command.cpp main.cpp output.cpp replay_command.cpp
                replay_report.cpp self_test.cpp simulator_flags.cpp)
 target_link_libraries(vramalloc_cli PRIVATE vram_replay CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,7 +1,3 @@
-if(NOT TARGET vramalloc)
-  return()
-endif()
-
 vramalloc_add_test(cli_test
   SOURCES command_test.cpp replayer_test.cpp trace_reader_test.cpp traces_test.cpp
   LIBRARIES vram_replay ZLIB::ZLIB nlohmann_json::nlohmann_json)
