@@ -1,0 +1,10 @@
+# It opens whichever libcuda.so.1 the loader finds, so one binary checks the simulator and a device.
+add_library(conformance_support STATIC support.cpp)
+target_compile_options(conformance_support PRIVATE -O0)
+target_link_libraries(conformance_support PUBLIC test_main cuda_headers Threads::Threads
+                      ${CMAKE_DL_LIBS})
+
+vramalloc_add_test(conformance_test
+  SOURCES capture_test.cpp context_test.cpp memory_test.cpp sharing_test.cpp stream_test.cpp
+  LIBRARIES conformance_support)
+add_dependencies(conformance_test sim_driver)

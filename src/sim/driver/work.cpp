@@ -43,7 +43,9 @@ void synchronise(World& w, const Clock& clock) {
 
 CUresult query(World& w, const Clock& clock) {
   if (const Mark* const awaited = w.timeline.first_unfinished(clock)) {
-    uint32_t& asked = this_thread().failed_queries[awaited->number];
+    Thread& thread = this_thread();
+    if (thread.failed_queries.size() > kMostQueries) thread.stop_polling();  // bounds the table
+    uint32_t& asked = thread.failed_queries[awaited->number];
     if (asked < kQueriesOfALoop && ++asked == kQueriesOfALoop) ++w.totals.host_syncs;
     if (asked == kQueriesOfALoop) {
       w.timeline.run(clock, Timeline::Urge::kPoll);

@@ -1,0 +1,190 @@
+// What ruins a capture, and how launches are judged.
+
+#include <thread>
+
+#include "sim/support.h"
+
+namespace sim_test {
+namespace {
+
+using Graphs = Sim;
+
+constexpr auto kGlobal = CU_STREAM_CAPTURE_MODE_GLOBAL;
+constexpr auto kThreadLocal = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+constexpr auto kRelaxed = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+TEST_F(Graphs, EachModeProhibitsWhatTheHeaderSays) {
+  for (const auto capture_mode : {kGlobal, kThreadLocal, kRelaxed}) {
+    for (const auto thread_mode : {kGlobal, kThreadLocal, kRelaxed}) {
+      for (const bool own : {true, false}) {
+        start("");
+        begin_capture(a, capture_mode);
+        CUresult result = CUDA_SUCCESS;
+        const auto try_to_allocate = [&] {
+          CUstreamCaptureMode mode = thread_mode;
+          CUdeviceptr memory = 0;
+          EXPECT_OK(cuCtxSetCurrent(context));
+          EXPECT_OK(cuThreadExchangeStreamCaptureMode(&mode));
+          result = cuMemAlloc(&memory, 1);
+        };
+        own ? try_to_allocate() : on_another_thread(try_to_allocate);
+        const bool refused = own ? capture_mode != kRelaxed && thread_mode != kRelaxed
+                                 : capture_mode == kGlobal && thread_mode == kGlobal;
+        SCOPED_TRACE(testing::Message() << capture_mode << " " << thread_mode << " " << own);
+        EXPECT_EQ(result, refused ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS);
+        EXPECT_EQ(findings(), refused ? "capture" : "");
+      }
+    }
+  }
+}
+
+TEST_F(Graphs, CallsThatAreNotPromisedSafeWorkOnlyInRelaxedMode) {
+  const CUmemAllocationProp wanted = properties();
+  CUdeviceptr memory = 0;
+  CUevent event = nullptr;
+  CUmemoryPool pool = nullptr;
+  CUdeviceptr out = 0;
+  void* host = nullptr;
+  CUipcMemHandle exported;
+  const std::function<CUresult()> calls[] = {
+      [&] { return cuMemFree(memory); },
+      [&] { return cuMemCreate(&out, kPage, &wanted, 0); },
+      [&] { return cuMemAddressReserve(&out, kPage, 0, 0, 0); },
+      [&] { return cuMemAllocFromPoolAsync(&out, 1, pool, b); },
+      [&] { return cuMemPoolTrimTo(pool, 0); },
+      [&] { return cuEventQuery(event); },
+      [&] { return cuEventSynchronize(event); },
+      [&] { return cuStreamSynchronize(b); },
+      [&] { return cuMemHostAlloc(&host, 1, 0); },
+      [&] { return cuIpcGetMemHandle(&exported, memory); },
+  };
+  for (const auto& call : calls) {
+    for (const auto mode : {kGlobal, kRelaxed}) {
+      start("");
+      memory = allocate(1);
+      event = record(b);
+      pool = create_pool(0);
+      begin_capture(a, mode);
+      SCOPED_TRACE(&call - calls);
+      EXPECT_EQ(call(), mode == kGlobal ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS);
+      EXPECT_EQ(findings(), mode == kGlobal ? "capture" : "");
+    }
+  }
+}
+
+TEST_F(Graphs, TrueConflictsRuinEvenARelaxedCapture) {
+  unsigned long long id = 0;
+  CUdeviceptr out = 0;
+  const std::pair<CUresult, std::function<CUresult()>> conflicts[] = {
+      {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuStreamGetId(a, &id); }},
+      {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuStreamQuery(a); }},
+      {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuMemAllocAsync(&out, 1, a); }},
+      {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuCtxSynchronize(); }},
+      {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuCtxRecordEvent(context, record(b)); }},
+      {CUDA_ERROR_STREAM_CAPTURE_ISOLATION, [&] { return cuStreamWaitEvent(a, record(b), 0); }},
+      {CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, [&] { return cuEventRecord(create_event(), nullptr); }},
+      {CUDA_ERROR_CAPTURED_EVENT, [&] { return cuEventQuery(record(a)); }},
+  };
+  for (const auto& [expected, call] : conflicts) {
+    start("");
+    a = create_stream(CU_STREAM_DEFAULT);
+    begin_capture(a, kRelaxed);
+    EXPECT_EQ(call(), expected);
+    EXPECT_EQ(capture_status(a), CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+    EXPECT_EQ(cuMemsetD8Async(allocate(1), 0, 1, a), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    CUgraph graph = nullptr;
+    EXPECT_EQ(cuStreamEndCapture(a, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    EXPECT_EQ(findings(), "capture");
+  }
+}
+
+TEST_F(Graphs, ACaptureOnOneDeviceLeavesAnotherFreeToSynchronise) {
+  start("devices:2");
+  begin_capture(a, kRelaxed);
+  use_device(1);
+  EXPECT_OK(cuCtxSynchronize());
+  end_capture(a);
+}
+
+TEST_F(Graphs, ALaunchHasOnlyTheOrderOfItsEdges) {
+  for (const bool right : {true, false}) {
+    start("");
+    const CUdeviceptr memory = allocate(kPage);
+    begin_capture(a);
+    order(a, b);
+    use(memory, kPage, a);
+    if (right) order(a, b);
+    use(memory, kPage, b);
+    order(b, a);
+    CUgraphExec exec = instantiate(end_capture(a));
+    EXPECT_EQ(counts().judged_accesses, 0U);
+    EXPECT_OK(cuGraphLaunch(exec, a));
+    EXPECT_OK(cuGraphLaunch(exec, b));  // launches of one executable follow each other
+    EXPECT_EQ(counts().judged_accesses, 4U);
+    EXPECT_EQ(findings(), right ? "" : "race race");
+  }
+}
+
+TEST_F(Graphs, ALaunchMustNotLandInALaterBlock) {
+  const CUdeviceptr memory = allocate(kPage);
+  begin_capture(a);
+  use(memory, kMiB, a);
+  vramsim_block_access(begin(memory, 512), a);  // an output, in the bytes of a temporary
+  CUgraphExec exec = instantiate(end_capture(a));
+  vramsim_block_access(begin(memory + kMiB, 512), a);
+  EXPECT_OK(cuGraphLaunch(exec, a));
+  EXPECT_EQ(findings(), "");
+  vramsim_block_access(begin(memory + 512, 512), a);
+  EXPECT_OK(cuGraphLaunch(exec, a));
+  EXPECT_EQ(findings(), "graph");
+}
+
+TEST_F(Graphs, ALaunchNeedsThePagesThatWereCaptured) {
+  const CUdeviceptr memory = map_anywhere(kPage, create_handle(kPage));
+  begin_capture(a);
+  use(memory, kPage, a);
+  CUgraphExec exec = instantiate(end_capture(a));
+  EXPECT_OK(cuMemUnmap(memory, kPage));
+  EXPECT_OK(cuGraphLaunch(exec, a));
+  map(memory, kPage, create_handle(kPage));
+  EXPECT_OK(cuGraphLaunch(exec, a));
+  EXPECT_EQ(findings(), "unmapped graph");
+}
+
+TEST_F(Graphs, OnlyTheDestructorTellsTheHostThatLaunchesHaveFinished) {
+  for (const bool with_object : {true, false}) {
+    start("lag:1");
+    std::atomic<int> destroyed = 0;
+    const CUdeviceptr memory = allocate(kPage);
+    begin_capture(a);
+    use(memory, kPage, a);
+    CUgraph graph = end_capture(a);
+    if (with_object) attach_object(graph, destroyed);
+    CUgraphExec exec = instantiate(graph);
+    EXPECT_OK(cuGraphLaunch(exec, a));
+    EXPECT_OK(cuGraphDestroy(graph));
+    EXPECT_OK(cuGraphExecDestroy(exec));
+    vramsim_drain_destructors();
+    EXPECT_EQ(destroyed, 0);
+    vramsim_tick(1);
+    vramsim_drain_destructors();
+    EXPECT_EQ(destroyed, with_object ? 1 : 0);
+    use(memory, kPage, b);
+    EXPECT_EQ(findings(), with_object ? "" : "race");
+  }
+}
+
+TEST_F(Graphs, DestructorsRunOnAnotherThread) {
+  std::thread::id ran_on = std::this_thread::get_id();
+  const CUhostFn note = [](void* out) {
+    *static_cast<std::thread::id*>(out) = std::this_thread::get_id();
+  };
+  CUuserObject object = nullptr;
+  EXPECT_OK(cuUserObjectCreate(&object, &ran_on, note, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+  EXPECT_OK(cuUserObjectRelease(object, 1));
+  vramsim_drain_destructors();
+  EXPECT_NE(ran_on, std::this_thread::get_id());
+}
+
+}  // namespace
+}  // namespace sim_test
