@@ -1,0 +1,173 @@
+#include "gpucheck/gpu.h"
+
+#include <dlfcn.h>
+
+namespace vram::gpucheck {
+namespace {
+
+void* driver_library() {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) {
+    const char* const cause = dlerror();
+    throw std::runtime_error(cause != nullptr ? cause : "libcuda.so.1 cannot be loaded");
+  }
+  return library;
+}
+
+void* runtime_library() {
+  for (const char* name : {"libcudart.so.13", "/usr/local/cuda/lib64/libcudart.so.13",
+                           "libcudart.so.12", "/usr/local/cuda/lib64/libcudart.so.12"}) {
+    if (void* library = dlopen(name, RTLD_NOW)) return library;
+  }
+  throw Skip("needs a CUDA runtime (libcudart.so.12 or 13) on the library path");
+}
+
+std::string name_of(CUresult result) {
+  const char* name = nullptr;
+  DRIVER(cuGetErrorName)(result, &name);
+  return std::string(name != nullptr ? name : "error") + " (" + std::to_string(result) + ")";
+}
+
+}  // namespace
+
+void* driver_function(const char* name) {
+  if (void* function = dlsym(driver_library(), name)) return function;
+  throw Skip(std::string("the driver has no ") + name);
+}
+
+void* runtime_function(const char* name) {
+  if (void* function = dlsym(runtime_library(), name)) return function;
+  throw Skip(std::string("the runtime has no ") + name);
+}
+
+bool simulated() {
+  static const bool answer = dlsym(driver_library(), "vramsim_reset") != nullptr;
+  return answer;
+}
+
+void must(CUresult result, const char* call) {
+  if (result == CUDA_SUCCESS) return;
+  const std::string message = std::string(call) + " gave " + name_of(result);
+  if (result == CUDA_ERROR_NOT_SUPPORTED) throw Skip(message);
+  throw std::runtime_error(message);
+}
+
+void must(vram_status status) {
+  if (status == VRAM_OK) return;
+  const std::string message = std::string(vram_status_name(status)) + ": " + vram_last_error();
+  vram_device_info info{.size = sizeof info};
+  if (status == VRAM_ERROR_UNSUPPORTED && vram_get_device_info(&info, 0) == status)
+    throw Skip(message);
+  throw std::runtime_error(message);
+}
+
+void record_result(const std::string& key, CUresult result) { record_text(key, name_of(result)); }
+
+int device_count() {
+  int count = 0;
+  MUST(cuInit, 0);
+  MUST(cuDeviceGetCount, &count);
+  return count;
+}
+
+int attribute(CUdevice_attribute which, int device) {
+  int value = 0;
+  return DRIVER(cuDeviceGetAttribute)(&value, which, device) == CUDA_SUCCESS ? value : 0;
+}
+
+size_t free_bytes() {
+  size_t free = 0;
+  size_t total = 0;
+  MUST(cuMemGetInfo, &free, &total);
+  return free;
+}
+
+CUcontext use_device(int device) {
+  if (device >= device_count()) throw Skip("needs " + std::to_string(device + 1) + " devices");
+  CUcontext context = nullptr;
+  MUST(cuDevicePrimaryCtxRetain, &context, device);
+  MUST(cuCtxSetCurrent, context);
+  return context;
+}
+
+CUstream new_stream(unsigned flags) {
+  CUstream stream = nullptr;
+  MUST(cuStreamCreate, &stream, flags);
+  return stream;
+}
+
+CUevent new_event() {
+  CUevent event = nullptr;
+  MUST(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+  return event;
+}
+
+CUdeviceptr plain_allocation(size_t bytes) {
+  CUdeviceptr address = 0;
+  MUST(cuMemAlloc, &address, bytes);
+  return address;
+}
+
+CUmemoryPool new_pool() {
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  CUmemoryPool pool = nullptr;
+  MUST(cuMemPoolCreate, &pool, &properties);
+  cuuint64_t keep_everything = UINT64_MAX;
+  MUST(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_everything);
+  return pool;
+}
+
+vram_stats allocator_stats(int device) {
+  vram_stats stats{.size = sizeof stats};
+  must(vram_get_stats(&stats, device));
+  return stats;
+}
+
+CUmemAllocationProp device_memory() {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  return properties;
+}
+
+size_t page_bytes() {
+  const CUmemAllocationProp properties = device_memory();
+  size_t bytes = 0;
+  MUST(cuMemGetAllocationGranularity, &bytes, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+  return bytes;
+}
+
+CUdeviceptr reserve(size_t bytes) {
+  CUdeviceptr address = 0;
+  MUST(cuMemAddressReserve, &address, bytes, 0, 0, 0);
+  return address;
+}
+
+CUmemGenericAllocationHandle new_handle(size_t bytes) {
+  const CUmemAllocationProp properties = device_memory();
+  CUmemGenericAllocationHandle handle = 0;
+  MUST(cuMemCreate, &handle, bytes, &properties, 0);
+  return handle;
+}
+
+CUresult grant_access(CUdeviceptr address, size_t bytes, int device) {
+  CUmemAccessDesc access{};
+  access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  access.location.id = device;
+  access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  return DRIVER(cuMemSetAccess)(address, bytes, &access, 1);
+}
+
+void map_pages(CUdeviceptr address, size_t pages) {
+  const size_t page = page_bytes();
+  for (size_t i = 0; i < pages; ++i) {
+    const CUmemGenericAllocationHandle handle = new_handle(page);
+    MUST(cuMemMap, address + i * page, page, 0, handle, 0);
+    MUST(cuMemRelease, handle);
+  }
+  must(grant_access(address, pages * page), "cuMemSetAccess");
+}
+
+}  // namespace vram::gpucheck

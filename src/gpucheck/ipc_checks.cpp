@@ -1,0 +1,114 @@
+// A block shared between two processes, and an importer that closes it or dies.
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "gpucheck/lane.h"
+
+namespace vram::gpucheck {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A block inside a slab, which the importer closes; one over several pages, which it dies holding.
+constexpr size_t kSizes[] = {4 * kKiB, 7 * kMiB};
+
+template <typename T>
+void tell(int socket, const T& value) {
+  expect(send(socket, &value, sizeof value, MSG_NOSIGNAL) == sizeof value, "the peer has gone");
+}
+
+template <typename T>
+T hear(int socket) {
+  T value{};
+  expect(recv(socket, &value, sizeof value, 0) == sizeof value, "the peer has gone");
+  return value;
+}
+
+void run_importer(int socket) {
+  use_device(0);
+  Lane lane;
+  for (const size_t bytes : kSizes) {
+    const auto handle = hear<vram_ipc_handle>(socket);
+    Block block{.seed = hear<uint32_t>(socket)};
+    must(vram_ipc_import(&block.ptr, &block.bytes, &handle, 0));
+    expect(block.bytes == bytes, "the imported block has another size");
+    lane.verify(block);
+    lane.write(block);
+    lane.expect_intact();
+    tell(socket, block.seed);
+
+    hear<bool>(socket);  // The exporter has freed it, and allocated and written more.
+    lane.verify(block);
+    lane.expect_intact();
+    if (bytes == kSizes[0]) must(vram_ipc_close(block.ptr, lane.stream()));
+  }
+}
+
+void run_exporter(int socket, pid_t importer) {
+  use_device(0);
+  Lane lane;
+  for (const size_t bytes : kSizes) {
+    // The neighbour keeps the block off the start of its segment.
+    const Block neighbour = lane.allocate(bytes);
+    Block block = lane.allocate(bytes);
+    lane.finish();
+    vram_ipc_handle handle;
+    const vram_status exported = vram_ipc_export(&handle, block.ptr);
+    if (exported == VRAM_ERROR_UNSUPPORTED) throw Skip(vram_last_error());
+    must(exported);
+    tell(socket, handle);
+    tell(socket, block.seed);
+
+    block.seed = hear<uint32_t>(socket);
+    lane.retire(block);
+    lane.retire(neighbour);
+    for (const Block& later : {lane.allocate(bytes), lane.allocate(bytes), lane.allocate(bytes)}) {
+      lane.retire(later);
+    }
+    lane.expect_intact();
+    must(vram_trim(0, 0));
+    tell(socket, true);
+  }
+
+  int status = -1;
+  expect(waitpid(importer, &status, 0) == importer && status == 0, "the importer failed");
+  for (int attempt = 0; attempt < 500 && allocator_stats().reserved.current > 0; ++attempt) {
+    std::this_thread::sleep_for(10ms);
+    must(vram_trim(0, 0));
+  }
+  expect(allocator_stats().reserved.current == 0, "the importer's memory never came back");
+  must(vram_check());
+}
+
+void two_processes_share_a_block() {
+  int ends[2];
+  expect(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0, "no socket pair could be made");
+  // Nothing has called CUDA yet, so the child may.
+  const pid_t importer = fork();
+  expect(importer >= 0, "no process could be started");
+  if (importer > 0) {
+    close(ends[1]);
+    run_exporter(ends[0], importer);
+    return;
+  }
+  close(ends[0]);
+  try {
+    run_importer(ends[1]);
+  } catch (const std::exception& error) {
+    record_text("importer_failure", error.what());
+    _exit(1);
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+void add_ipc_checks(std::vector<Check>& checks) {
+  add_for_each_backend(checks, {"allocator/ipc", two_processes_share_a_block});
+}
+
+}  // namespace vram::gpucheck

@@ -1,0 +1,75 @@
+// A stream that writes and verifies patterns, in stream order and without making the host wait.
+//
+// On a GPU that is done by the kernels in kernels.ptx. The simulator launches but does not run
+// them, so there a pattern is one repeated word, written by memset and verified on the host.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+
+#include "gpucheck/gpu.h"
+
+namespace vram::gpucheck {
+
+struct Block {
+  void* ptr = nullptr;
+  size_t bytes = 0;  // a multiple of 4
+  uint32_t seed = 0;
+};
+
+// Belongs to the context that is current when it is made, and to one thread at a time. What it
+// takes from the driver stays until the process ends, so it may outlive a reset.
+class Lane {
+ public:
+  explicit Lane(unsigned flags = CU_STREAM_NON_BLOCKING);
+
+  CUstream stream() const { return stream_; }
+
+  // Gives the block a pattern that no other block has.
+  void write(Block& block);
+  void verify(Block block);
+
+  // vram_alloc and write; verify and vram_free.
+  Block allocate(size_t bytes, int device = 0);
+  void retire(const Block& block);
+
+  // Keeps the stream busy, so that later work runs after the host has moved on.
+  void linger(std::chrono::microseconds time);
+  void wait_for(const Lane& other);
+  // Causes a sticky error.
+  void fault();
+
+  struct Counters {
+    uint64_t wrong_words = 0;
+    uint64_t verifications = 0;
+    uint64_t longest_pause_ns = 0;  // in the latest linger
+  };
+  // Waits for the stream.
+  Counters finish();
+  // Waits, and fails the check if a word was wrong or no verification ran.
+  void expect_intact();
+
+ private:
+  struct Comparison {
+    Lane* lane;
+    size_t words;
+    uint32_t seed;
+    bool starts_block;
+  };
+  static void compare_staged(void* comparison);
+  void launch(const char* kernel, size_t threads, void** arguments);
+
+  CUstream stream_;
+  CUevent event_;
+  CUdeviceptr counters_;
+  CUmodule kernels_ = nullptr;
+
+  // For the simulator.
+  void* staging_ = nullptr;
+  std::deque<Comparison> comparisons_;
+  std::atomic<uint64_t> wrong_words_ = 0;
+  std::atomic<uint64_t> verifications_ = 0;
+};
+
+}  // namespace vram::gpucheck

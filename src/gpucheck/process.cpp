@@ -1,0 +1,119 @@
+#include "gpucheck/process.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <system_error>
+
+namespace vram::gpucheck {
+namespace {
+
+// A file, not a pipe, so that no writer ever blocks and no reader waits for a stray grandchild.
+class Capture {
+ public:
+  Capture() {
+    const int file = memfd_create("gpu-check", MFD_CLOEXEC);
+    // Above the descriptors that the child's are copied to.
+    descriptor_ = fcntl(file, F_DUPFD_CLOEXEC, kRecordsDescriptor + 1);
+    if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), "memfd_create");
+    close(file);
+    fcntl(descriptor_, F_SETFL, O_APPEND);
+  }
+  Capture(const Capture&) = delete;
+  ~Capture() { close(descriptor_); }
+
+  void take_over(int descriptor) const { dup2(descriptor_, descriptor); }
+
+  std::string text() const {
+    std::string all;
+    char chunk[4096];
+    for (ssize_t got = 0;
+         (got = pread(descriptor_, chunk, sizeof chunk, static_cast<off_t>(all.size()))) > 0;) {
+      all.append(chunk, got);
+    }
+    return all;
+  }
+
+ private:
+  int descriptor_;
+};
+
+// Leaves the child unreaped, so that its process group cannot become somebody else's.
+bool ends_within(pid_t child, double seconds) {
+  const double deadline = seconds_since_start() + seconds;
+  do {
+    siginfo_t info{};
+    if (waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid == child) {
+      return true;
+    }
+    usleep(2000);
+  } while (seconds_since_start() < deadline);
+  return false;
+}
+
+[[noreturn]] void become(const std::vector<std::string>& command) {
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  execv(arguments[0], arguments.data());
+  std::perror(arguments[0]);
+  _exit(127);
+}
+
+}  // namespace
+
+Finished run_process(const std::vector<std::string>& command, double timeout_seconds) {
+  const Capture output;
+  const Capture errors;
+  const Capture records;
+  const double start = seconds_since_start();
+  const pid_t child = fork();
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "fork");
+  if (child == 0) {
+    output.take_over(STDOUT_FILENO);
+    errors.take_over(STDERR_FILENO);
+    records.take_over(kRecordsDescriptor);
+    become(command);
+  }
+  setpgid(child, child);
+
+  const bool in_time = ends_within(child, timeout_seconds);
+  kill(-child, SIGKILL);
+  // A process that is stuck inside the kernel's driver cannot be killed, and is left behind.
+  int status = 0;
+  if (ends_within(child, 3)) waitpid(child, &status, 0);
+
+  Finished finished{.seconds = seconds_since_start() - start,
+                    .output = output.text(),
+                    .errors = errors.text(),
+                    .records = records.text()};
+  if (!in_time) {
+    finished.mishap = "timed out";
+  } else if (WIFSIGNALED(status)) {
+    finished.mishap = std::string("crashed: ") + strsignal(WTERMSIG(status));
+  } else {
+    finished.exit_code = WEXITSTATUS(status);
+  }
+  return finished;
+}
+
+double seconds_since_start() {
+  static const auto start = std::chrono::steady_clock::now();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace vram::gpucheck
