@@ -48,18 +48,35 @@ void run_importer(int socket) {
   }
 }
 
+// Where an ordinary block is refused, follows the refusal's advice and exports a stable one.
+Block export_block(Lane& lane, size_t bytes, vram_ipc_handle& handle) {
+  Block block = lane.allocate(bytes);
+  vram_status status = vram_ipc_export(&handle, block.ptr);
+  if (status == VRAM_ERROR_UNSUPPORTED) {
+    record_text("ordinary_block_refused", vram_last_error());
+    lane.retire(block);
+    const vram_request request{.size = sizeof request,
+                               .bytes = bytes,
+                               .flags = VRAM_ALLOC_STABLE,
+                               .stream = lane.stream()};
+    must(vram_alloc_with(&block.ptr, &request));
+    lane.write(block);
+    status = vram_ipc_export(&handle, block.ptr);
+  }
+  if (status == VRAM_ERROR_UNSUPPORTED) throw Skip(vram_last_error());
+  must(status);
+  lane.finish();
+  return block;
+}
+
 void run_exporter(int socket, pid_t importer) {
   use_device(0);
   Lane lane;
   for (const size_t bytes : kSizes) {
     // The neighbour keeps the block off the start of its segment.
     const Block neighbour = lane.allocate(bytes);
-    Block block = lane.allocate(bytes);
-    lane.finish();
     vram_ipc_handle handle;
-    const vram_status exported = vram_ipc_export(&handle, block.ptr);
-    if (exported == VRAM_ERROR_UNSUPPORTED) throw Skip(vram_last_error());
-    must(exported);
+    Block block = export_block(lane, bytes, handle);
     tell(socket, handle);
     tell(socket, block.seed);
 

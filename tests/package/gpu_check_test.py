@@ -53,10 +53,10 @@ class GpuCheck(unittest.TestCase):
     def test_the_rehearsal_passes(self):
         checks = self.rehearse(passes=True)
         expected = ["stress/verifier", "stress/page_moves", "benchmarks/short"]
-        expected += ["allocator/ipc/vmm", "allocator/ipc/malloc", "allocator/sticky_error"]
+        expected += ["allocator/sticky_error"]
         for backend in BACKENDS:
             self.assertGreater(checks[f"stress/random/{backend}"]["data"]["blocks_verified"], 100)
-            for name in ["graphs", "reset", "own_context", "peer_copy", "peer_access"]:
+            for name in ["graphs", "reset", "own_context", "ipc", "peer_copy", "peer_access"]:
                 expected.append(f"allocator/{name}/{backend}")
         for name in expected:
             self.assertEqual(checks[name]["status"], "passed", checks[name])
