@@ -3,6 +3,7 @@
 #include "cli/output.h"
 #include "cli/replay_report.h"
 #include "cli/simulator_flags.h"
+#include "replay/child.h"
 #include "replay/library_allocator.h"
 
 namespace vram::cli {
@@ -30,12 +31,29 @@ std::string library_settings(const ReplayFlags& flags) {
   return settings;
 }
 
+// Guards that were never stored would read as damaged. Holding bytes is left to the user, since
+// with `fill` it takes as much host memory as the trace does device memory.
+void refuse_guards_without_bytes(const std::string& settings) {
+  const bool guarded = replay::value_from_child([&settings] {
+    const char* guard = nullptr;
+    replay::check(vram_configure(settings.c_str()));
+    replay::check(vram_get_option(&guard, "guard"));
+    return parse_size(guard) != 0;
+  });
+  if (guarded && !user_asked_for_bytes()) {
+    throw UsageError(
+        "the options guard and debug need the simulator to hold real bytes, in host memory: set "
+        "VRAMALLOC_SIM=bytes:on, or add --conf guard:0");
+  }
+}
+
 }  // namespace
 
 ExitCode run_replay(const ReplayFlags& flags) {
   const replay::GpuChoice gpu = gpu_from(flags);
-  const Trace trace = read_trace(flags.trace);
   const std::string settings = library_settings(flags);
+  if (!gpu.device) refuse_guards_without_bytes(settings);
+  const Trace trace = read_trace(flags.trace);
   const replay::AllocatorFactory allocator = library_allocator(
       flags.raw_streams ? StreamNaming::kRaw : StreamNaming::kRegistered, settings);
 

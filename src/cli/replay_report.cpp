@@ -30,9 +30,13 @@ Json only_if(bool known, const T& value) {
   return known ? Json(value) : Json(nullptr);
 }
 
+std::string counted(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string with_efficiency(const ReplayReport& report, uint64_t bytes) {
   const auto requested = static_cast<double>(report.trace.peak_requested_bytes);
-  if (bytes == 0) return readable_size(bytes);
+  if (report.trace.peak_requested_bytes == 0) return readable_size(bytes);
   return fmt::format("{} (efficiency {:.1f}%)", readable_size(bytes),
                      100 * requested / static_cast<double>(bytes));
 }
@@ -40,8 +44,8 @@ std::string with_efficiency(const ReplayReport& report, uint64_t bytes) {
 void print_setup(const ReplayReport& report) {
   const replay::Outcome& outcome = report.outcome;
   print_row("trace",
-            fmt::format("{} ({} rows, {} stream{})", report.flags.trace, report.trace.rows.size(),
-                        report.trace.stream_count, report.trace.stream_count == 1 ? "" : "s"));
+            fmt::format("{} ({}, {})", report.flags.trace, counted(report.trace.rows.size(), "row"),
+                        counted(report.trace.stream_count, "stream")));
   const std::string capacity = readable_size(outcome.capacity_bytes);
   if (const std::optional<int> device = report.gpu.device) {
     print_row("device", fmt::format("{}: {}, {}{}", *device, outcome.device_name, capacity,

@@ -62,4 +62,9 @@ replay::GpuChoice simulator_from_flags(const std::optional<std::string>& capacit
   return choice;
 }
 
+bool user_asked_for_bytes() {
+  const std::optional<Setting> setting = find_setting("bytes", std::nullopt);
+  return setting && lowered(trimmed(setting->value)) == "on";
+}
+
 }  // namespace vram::cli

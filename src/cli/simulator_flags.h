@@ -12,4 +12,7 @@ namespace vram::cli {
 replay::GpuChoice simulator_from_flags(const std::optional<std::string>& capacity,
                                        const std::optional<std::string>& lag);
 
+// Whether VRAMALLOC_SIM says bytes:on.
+bool user_asked_for_bytes();
+
 }  // namespace vram::cli

@@ -114,6 +114,7 @@ TEST_F(Command, FlagsOverrideConfWhichOverridesTheEnvironment) {
 TEST_F(Command, TheSimulatorsOtherSettingsApply) {
   EXPECT_GT(replay("--json", "VRAMALLOC_SIM=create_us:200").json()["modelled_driver_ms"],
             replay("--json").json()["modelled_driver_ms"]);
+  EXPECT_EQ(replay("--conf guard:512 --no-timing", "VRAMALLOC_SIM=bytes:on").code, 0);
 }
 
 TEST_F(Command, RunningOutOfMemoryStillPrintsJson) {
@@ -125,6 +126,19 @@ TEST_F(Command, RunningOutOfMemoryStillPrintsJson) {
   EXPECT_EQ(json.at("out_of_memory").at("line"), 5);
   EXPECT_EQ(json.at("warm_ns_per_op"), nullptr);
   EXPECT_EQ(json.at("findings"), 0);
+}
+
+TEST_F(Command, FindingsAreCountedAndShown) {
+  trace_ = folder_.write("op,id,bytes,stream\nalloc,1,512,0\nuse,1,,1\nfree,1,,0\nalloc,2,512,0\n");
+  EXPECT_EQ(replay("--lag 200").code, 0);
+  const std::string variables = "LD_LIBRARY_PATH='" VRAMALLOC_FORGET_USES_DIR
+                                "' LD_PRELOAD=libforget_uses.so "
+                                "ASAN_OPTIONS=verify_asan_link_order=0";
+  const Result result = replay("--lag 200 --json", variables);
+  EXPECT_EQ(result.code, 4);
+  EXPECT_GE(result.json().at("findings"), 1);
+  EXPECT_THAT(result.json().at("finding_texts").at(0).get<std::string>(), HasSubstr("race"));
+  EXPECT_THAT(replay("--lag 200", variables).out, HasSubstr("race"));
 }
 
 TEST_F(Command, TheSmallestDeviceCompletesAndAPageLessDoesNot) {
@@ -164,6 +178,7 @@ TEST_F(Command, BadInputIsNamed) {
       {replay("--conf limit:much"), "much"},
       {replay("", "VRAMALLOC_CONF=colour:red"), "colour"},
       {replay("", "VRAMALLOC_SIM=colour:red"), "colour"},
+      {replay("--conf debug:on"), "bytes:on"},
       {replay("--device first"), "--device"},
       {replay("--device 0 --capacity 1GiB"), "limit:SIZE"},
       {replay("--device 0 --lag 1"), "needs the simulator"},

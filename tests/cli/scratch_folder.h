@@ -33,6 +33,7 @@ class ScratchFolder {
   [[nodiscard]] std::string write(const std::string& bytes,
                                   const std::string& name = "trace.csv") const {
     std::string file = path_ + "/" + name;
+    std::filesystem::remove(file);  // truncating makes some file systems flush to disk
     std::ofstream(file, std::ios::binary) << bytes;
     return file;
   }

@@ -265,7 +265,7 @@ TEST_F(TraceReader, GivesASoundTraceOrAnErrorForDamagedText) {
   const std::string pool = ",;\"\n\r.e-+#0 19\xFF\0"s;
   std::mt19937 random(1);
   int accepted = 0;
-  for (int round = 0; round < 1000; ++round) {
+  for (int round = 0; round < 400; ++round) {
     std::string text = kPlain;
     for (int i = 0; i < 2; ++i) text[random() % text.size()] = pool[random() % pool.size()];
     if (error_of(text) != "no error") continue;

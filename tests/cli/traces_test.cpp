@@ -1,6 +1,6 @@
 // The library on the traces in bench/traces.
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <string_view>
 
@@ -96,7 +96,8 @@ TEST_P(TwoStreamTrace, TheJudgeCatchesTheLibraryWithoutItsWaits) {
       return std::make_unique<WithoutWaits>(library(device, streams));
     };
     const replay::Outcome outcome = replay::replay(trace_, broken, {.gpu = {.lag = 200}});
-    EXPECT_GT(outcome.finding_count, 0U) << backend;
+    EXPECT_THAT(outcome.findings, testing::Contains(testing::ContainsRegex("^(race|order): ")))
+        << backend;
   }
 }
 
@@ -104,7 +105,11 @@ std::string name_of(const testing::TestParamInfo<Shipped>& param) {
   return as_test_name(param.param.name);
 }
 
+#ifdef VRAMALLOC_FEWER_TRACES  // sanitizers make a replay ten times as slow
+INSTANTIATE_TEST_SUITE_P(OneStream, ShippedTrace, testing::Values(kOneStream.back()), name_of);
+#else
 INSTANTIATE_TEST_SUITE_P(OneStream, ShippedTrace, testing::ValuesIn(kOneStream), name_of);
+#endif
 INSTANTIATE_TEST_SUITE_P(TwoStreams, ShippedTrace, testing::ValuesIn(kTwoStreams), name_of);
 INSTANTIATE_TEST_SUITE_P(TwoStreams, TwoStreamTrace, testing::ValuesIn(kTwoStreams), name_of);
 
