@@ -1,0 +1,214 @@
+"""The tables, for the terminal and for docs/benchmarks.md."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from suite import figures
+from suite.allocators import ALLOCATORS
+from suite.build import BenchError
+from suite.measure import CASES, PRICE_MODELS
+from suite.results import HostRow, MemoryRow, Results, SpeedRow
+from suite.table import number, plain, table
+from suite.targets import targets
+from suite.traces import GROUPS, RECORDED, REPEATING
+
+
+def _allocators_in(rows: Iterable[MemoryRow | SpeedRow | HostRow]) -> list[str]:
+    present = {row.allocator for row in rows}
+    return [name for name in ALLOCATORS if name in present]
+
+
+def _title(allocator: str) -> str:
+    return ALLOCATORS[allocator].title
+
+
+def _paragraphs(parts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def _runs(results: Results) -> str:
+    where = f"Measured on {plain(results.device)}" if results.device else "Simulated GPU"
+    lines = [
+        f"- {run.date}: `{run.command}` at commit {run.commit}, on {run.machine}."
+        + (f" Peers: {', '.join(run.peers)}." if run.peers else "")
+        for run in results.runs
+    ]
+    lines += [f"- Missing: {_title(name)} ({plain(why)})." for name, why in results.missing.items()]
+    lines += [f"- Failed: {plain(error)}" for error in results.errors]
+    return f"{where}, seed {results.seed}.\n\n" + "\n".join(lines)
+
+
+def _targets(results: Results) -> str:
+    verdicts = {True: "met", False: "MISSED", None: "not measured"}
+    rows = ((each.what, each.goal, each.figure, verdicts[each.met]) for each in targets(results))
+    return table(("", "Target", "Figure", ""), rows)
+
+
+def _memory_of_group(results: Results, group: str) -> str:
+    in_group = [row for row in results.memory if row.group == group and not row.model]
+    lines = [
+        (
+            _title(allocator),
+            lag,
+            figures.efficiency(rows, tight=False),
+            figures.efficiency(rows, tight=True),
+            number(figures.roomy_median(rows, figures.driver_calls)),
+            number(figures.roomy_median(rows, figures.modelled_ms)),
+            number(figures.host_waits(rows)),
+        )
+        for lag in sorted({row.lag for row in in_group})
+        for allocator in _allocators_in(in_group)
+        if (rows := results.memory_rows(allocator, group, lag))
+    ]
+    title = f"{group.capitalize()} traces ({len({row.trace for row in in_group})})"
+    costs = ("Driver calls", "Modelled driver ms", "Host waits, tight")
+    return table((title, "Lag", "Roomy %", "Tight %", *costs), lines)
+
+
+def _memory(results: Results) -> str:
+    return _paragraphs(_memory_of_group(results, group) for group in GROUPS)
+
+
+def _by_trace(results: Results, traces: Sequence[str], cell: Callable[[MemoryRow], str]) -> str:
+    rows = {(r.allocator, r.trace): r for r in results.memory if r.lag == 0 and not r.model}
+    allocators = _allocators_in(rows.values())
+    lines = [
+        (trace, *(cell(rows[a, trace]) if (a, trace) in rows else None for a in allocators))
+        for trace in traces
+        if any((allocator, trace) in rows for allocator in allocators)
+    ]
+    return table(("Trace", *map(_title, allocators)), lines)
+
+
+def _each_trace(results: Results) -> str:
+    def cell(row: MemoryRow) -> str:
+        if row.roomy is None:
+            return "does not fit"
+        mark = "*" if row.tight and row.tight.failure_above else ""
+        return f"{number(row.efficiency(False), 1)} / {number(row.efficiency(True), 1)}{mark}"
+
+    names = sorted({(GROUPS.index(row.group), row.trace) for row in results.memory})
+    return _by_trace(results, [name for _, name in names], cell)
+
+
+def _settling(results: Results) -> str:
+    def cell(row: MemoryRow) -> str:
+        return number(row.roomy.warm_driver_calls if row.roomy else None)
+
+    return _by_trace(results, REPEATING, cell)
+
+
+def _prices(results: Results) -> str:
+    allocators = _allocators_in(row for row in results.memory if row.model)
+    ours = [name for name in allocators if ALLOCATORS[name].is_ours]
+
+    def line(model: str) -> list[str]:
+        rows = (results.memory_rows(name, RECORDED, model=model) for name in allocators)
+        times = (figures.roomy_median(each, figures.modelled_ms) for each in rows)
+        ratio = figures.cost_ratio(
+            results, "vramalloc", "torch-expandable", figures.modelled_ms, model
+        )
+        return [PRICE_MODELS[model], *map(number, times), number(ratio, 2)]
+
+    header = ("Prices", *map(_title, allocators), "vramalloc over PyTorch expandable")
+    return table(header, map(line, PRICE_MODELS if ours else ()))
+
+
+def _speed_cell(rows: Sequence[SpeedRow]) -> str | None:
+    if not rows:
+        return None
+    own = number(figures.median_of(row.own_ns for row in rows))
+    calls = figures.median_of(row.calls for row in rows)
+    if calls is None or rows[0].case == "tail":
+        return own
+    total = figures.median_of(row.own_ns + (row.driver_ns or 0) for row in rows)
+    return f"{own} / {number(calls, 2)} / {number(total)}"
+
+
+def _speed_lines(results: Results) -> dict[str, list[SpeedRow]]:
+    lines = {}
+    for group in GROUPS:
+        rows = [row for row in results.speed if row.group == group]
+        lines[f"{group.capitalize()} traces ({len({r.case for r in rows})}), median"] = rows
+    for case, title in CASES.items():
+        lines[title] = [row for row in results.speed if row.case == case]
+    return {title: rows for title, rows in lines.items() if rows}
+
+
+def _speed(results: Results) -> str:
+    allocators = _allocators_in(results.speed)
+    lines = [
+        (title, *(_speed_cell([r for r in rows if r.allocator == name]) for name in allocators))
+        for title, rows in _speed_lines(results).items()
+    ]
+    return table(("Case", *map(_title, allocators)), lines)
+
+
+def _host(results: Results) -> str:
+    lines = [
+        (_title(name), *map(number, (row.filled, row.halfway, row.at_end, row.operations)))
+        for name in _allocators_in(results.host)
+        for row in results.host
+        if row.allocator == name
+    ]
+    return table(("Allocator", "Filled", "Halfway", "At the end", "Operations run"), lines)
+
+
+def _peers_ahead(results: Results) -> str:
+    lines = [
+        (
+            f"{lead.peer.trace}, {'tight' if lead.tight else 'roomy'}, lag {lead.peer.lag}",
+            _title(lead.peer.allocator),
+            f"{lead.theirs - lead.ours:.1f} points",
+        )
+        for lead in figures.peer_leads(results)
+    ]
+    for ours in (row for row in results.speed if row.allocator == "vramalloc"):
+        for peer in (name for name, each in ALLOCATORS.items() if each.peer):
+            ratio = figures.speed_ratio(ours, results.speed_row(peer, ours.case))
+            if ratio and ratio > 1:
+                lines.append((f"Speed: {ours.case}", _title(peer), f"{ratio:.2f} times"))
+    names = {row.allocator for row in results.memory} | {row.allocator for row in results.speed}
+    if "vramalloc" not in names or not any(ALLOCATORS[name].peer for name in names):
+        return ""
+    return table(("Where", "Peer", "Ahead by"), lines, text_columns=2) or "Nowhere in these runs."
+
+
+@dataclass(frozen=True)
+class Section:
+    marker: str
+    heading: str  # in the terminal; the page has its own
+    write: Callable[[Results], str]
+
+
+SECTIONS = (
+    Section("runs", "Runs", _runs),
+    Section("traces", "Efficiency by trace at lag 0: roomy % / tight %", _each_trace),
+    Section("memory", "Efficiency (median / worst) and its cost (medians)", _memory),
+    Section("settling", "Memory-changing calls in a repeating loop's last quarter", _settling),
+    Section("prices", "Modelled driver ms at other prices (medians)", _prices),
+    Section("speed", "Per operation: own ns / driver calls / modelled total ns", _speed),
+    Section("host", "Host bytes per live block", _host),
+    Section("ahead", "Where a peer is ahead", _peers_ahead),
+    Section("targets", "Targets", _targets),
+)
+
+
+def for_terminal(results: Results) -> str:
+    written = ((section.heading, section.write(results)) for section in SECTIONS)
+    return _paragraphs(f"## {heading}\n\n{text}" for heading, text in written if text)
+
+
+def write_page(page: Path, results: Results) -> None:
+    """Replaces what lies between each section's two markers."""
+    text = page.read_text()
+    for section in SECTIONS:
+        opening, closing = f"<!-- {section.marker} -->", f"<!-- /{section.marker} -->"
+        found = re.search(f"{opening}(.*?){closing}", text, re.DOTALL)
+        if found is None:
+            raise BenchError(f"{page} lacks the markers {opening} and {closing}")
+        body = section.write(results) or "Not measured."
+        text = f"{text[: found.start(1)]}\n{body}\n{text[found.end(1) :]}"
+    page.write_text(text)
