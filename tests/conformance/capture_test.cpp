@@ -57,6 +57,19 @@ TEST_F(Capture, EachHasAnIdOfItsOwnWhichForkedStreamsShare) {
   end_capture(stream);
 }
 
+TEST_F(Capture, AnEventThatLivesOnlyWithinItOrdersTwoBranches) {
+  CUstream branches[] = {create_stream(), create_stream()};
+  const CUdeviceptr memory = allocate(16 * kMiB);
+  begin_capture(stream);
+  for (CUstream branch : branches) order(stream, branch);
+  fill(memory, 16 * kMiB, 1, branches[0]);
+  order(branches[0], branches[1]);
+  fill(memory, 1, 2, branches[1]);
+  order(branches[1], stream);  // which joins the first branch too
+  EXPECT_OK(CU(cuGraphLaunch)(instantiate(end_capture(stream)), stream));
+  EXPECT_TRUE(holds(memory, 1, 2, stream));
+}
+
 TEST_F(Capture, AForkMustBeJoined) {
   CUstream fork = create_stream();
   const CUdeviceptr memory = allocate(1);
@@ -99,6 +112,8 @@ TEST_F(Capture, ARelaxedThreadMayAllocateFreeAndUseOutsideEvents) {
   EXPECT_OK(CU(cuEventQuery)(event));
   EXPECT_OK(CU(cuMemFree)(old_memory));
   EXPECT_GT(free_bytes(), 0U);
+  void* host = nullptr;
+  EXPECT_OK(CU(cuMemHostAlloc)(&host, 1, 0));
   EXPECT_EQ(exchange_mode(CU_STREAM_CAPTURE_MODE_GLOBAL), CU_STREAM_CAPTURE_MODE_RELAXED);
   fill(memory, kMiB, 3, stream);
   EXPECT_OK(CU(cuGraphLaunch)(instantiate(end_capture(stream)), stream));

@@ -153,12 +153,20 @@ TEST_F(Reset, GivesTheContextAndItsDefaultStreamNewIds) {
   EXPECT_NE(stream_id(nullptr), old_stream);
 }
 
+TEST_F(Reset, LeavesEarlierRetainsToBeReleasedHarmlessly) {
+  const uint64_t id = context_id(reset_device());
+  EXPECT_OK(CU(cuDevicePrimaryCtxRelease)(0));
+  EXPECT_EQ(context_id(nullptr), id);
+}
+
 TEST_F(Reset, EndsDeviceAndPageLockedMemory) {
   void* host = nullptr;
   EXPECT_OK(CU(cuMemAllocHost)(&host, 64));
   const CUdeviceptr addresses[] = {allocate(kMiB), reinterpret_cast<CUdeviceptr>(host)};
   const uint64_t ids[] = {buffer_id(addresses[0]), buffer_id(addresses[1])};
-  reset_device();
+  EXPECT_OK(CU(cuDevicePrimaryCtxReset)(0));
+  on_another_thread([&] { EXPECT_NE(buffer_id(addresses[1]), ids[1]); });
+  use_device(0);
   EXPECT_NE(buffer_id(addresses[0]), ids[0]);
   EXPECT_NE(buffer_id(addresses[1]), ids[1]);
 }

@@ -159,6 +159,41 @@ TEST_F(VirtualMemory, SizesAreMultiplesOfTheGranularity) {
             CUDA_ERROR_OUT_OF_MEMORY);
 }
 
+TEST_F(VirtualMemory, TheRecommendedGranularityIsAMultipleOfTheLeast) {
+  const CUmemAllocationProp wanted = properties();
+  size_t recommended = 0;
+  EXPECT_OK(CU(cuMemGetAllocationGranularity)(&recommended, &wanted,
+                                              CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+  EXPECT_GE(recommended, page);
+  EXPECT_EQ(recommended % page, 0U);
+}
+
+TEST_F(VirtualMemory, AHandleCanBeBothExportableAndFitForRdma) {
+  REQUIRE_ATTRIBUTE(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+  REQUIRE_ATTRIBUTE(GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+  CUmemAllocationProp wanted = properties(0, true);
+  wanted.allocFlags.gpuDirectRDMACapable = 1;
+  Handle handle = 0;
+  ASSERT_OK(CU(cuMemCreate)(&handle, page, &wanted, 0));
+  const CUdeviceptr address = map_anywhere(page, handle);
+  fill(address, page, 9, stream);
+  EXPECT_TRUE(holds(address, page, 9, stream));
+}
+
+TEST_F(VirtualMemory, ACopyCanCrossHandlesAndContexts) {
+  const CUdeviceptr from = reserve(2 * page);
+  map(from, page, create_handle(page));
+  map(from + page, page, create_handle(page));
+  fill(from, 2 * page, 7, stream);
+  const CUdeviceptr near = allocate(page);
+  EXPECT_OK(CU(cuMemcpyDtoDAsync)(near, from + page / 2, page, stream));
+  EXPECT_TRUE(holds(near, page, 7, stream));
+  CUcontext other = create_context(0);
+  const CUdeviceptr far = allocate(page);
+  EXPECT_OK(CU(cuMemcpyPeerAsync)(far, other, from + page / 2, context, page, nullptr));
+  EXPECT_TRUE(holds(far, page, 7, nullptr));
+}
+
 TEST_F(VirtualMemory, AReservationCanBeAlignedAndLargerThanTheDevice) {
   const size_t bytes = 4 * (total_bytes() / page) * page;
   CUdeviceptr address = 0;

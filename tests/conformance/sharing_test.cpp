@@ -61,6 +61,10 @@ void import_and_overwrite(const Message& message, int descriptor) {
     EXPECT_OK(CU(cuMemRelease)(handle));
   } else {
     ASSERT_OK(CU(cuIpcOpenMemHandle)(&address, message.handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    CUdeviceptr again = 0;  // opening it twice counts a reference
+    ASSERT_OK(CU(cuIpcOpenMemHandle)(&again, message.handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    EXPECT_EQ(again, address);
+    EXPECT_OK(CU(cuIpcCloseMemHandle)(again));
   }
   EXPECT_TRUE(holds(address, message.bytes, 1, nullptr));
   fill(address, message.bytes, 2, nullptr);

@@ -81,6 +81,8 @@ TEST_F(Graphs, TrueConflictsRuinEvenARelaxedCapture) {
       {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuMemAllocAsync(&out, 1, a); }},
       {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuCtxSynchronize(); }},
       {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuCtxRecordEvent(context, record(b)); }},
+      {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+       [&] { return cuMemcpyPeerAsync(allocate(1), context, allocate(1), context, 1, a); }},
       {CUDA_ERROR_STREAM_CAPTURE_ISOLATION, [&] { return cuStreamWaitEvent(a, record(b), 0); }},
       {CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, [&] { return cuEventRecord(create_event(), nullptr); }},
       {CUDA_ERROR_CAPTURED_EVENT, [&] { return cuEventQuery(record(a)); }},

@@ -134,6 +134,7 @@ CUresult copy_peer(Function function, CUdeviceptr to_address, CUcontext to_conte
     }
     Stream* stream = nullptr;
     SIM_TRY(find_stream(w, handle, stream));
+    SIM_TRY(refuse_if_capturing(w, *stream));  // as users of real drivers report
     if (size == 0) return CUDA_SUCCESS;
     const Side to(w, to_address, size, false);
     const Side from(w, from_address, size, false);

@@ -176,13 +176,15 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr* out, CUipcMemHandle handle, unsigned
     }
     const auto exporter = static_cast<uint64_t>(note.process);
     for (auto& [start, region] : w.regions) {
-      if (region.exporter != exporter || region.exported_id != note.id) continue;
-      if (region.context == &context) {
+      if (region.exporter != exporter || region.device != note.device) continue;
+      if (region.context == &context && region.exported_id == note.id) {
         ++region.opens;
         return give(out, start);
       }
-      // Only one context of a device may open a handle.
-      if (region.context->device == context.device) return CUDA_ERROR_ALREADY_MAPPED;
+      // Only one context of each device may open the handles of one exporter.
+      if (region.context != &context && region.context->device == context.device) {
+        return CUDA_ERROR_ALREADY_MAPPED;
+      }
     }
     Address start = 0;
     SIM_TRY(map_buffer(w, note, start));

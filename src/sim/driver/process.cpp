@@ -16,8 +16,6 @@
 namespace vramsim {
 namespace {
 
-thread_local Thread* current_thread = nullptr;
-
 void end_thread(void* pointer);
 
 pthread_key_t thread_key() {
@@ -98,7 +96,7 @@ std::optional<CUresult> refusal_of(Process& p, Function function) {
     _exit(VRAMSIM_EXIT_LATE_CALL);
   }
   if (!p.initialised && !function.is(kAnyTime)) return CUDA_ERROR_NOT_INITIALIZED;
-  if (in_callback()) return misuse(w, "called from a callback", CUDA_ERROR_NOT_PERMITTED);
+  if (in_callback) return misuse(w, "called from a callback", CUDA_ERROR_NOT_PERMITTED);
   SIM_TRY(p.sticky);
   return strike(p, function);
 }
@@ -131,13 +129,7 @@ void Process::refresh() {
              hook == nullptr;
 }
 
-Process& process() {
-  static auto* const instance = new Process;
-  return *instance;
-}
-
-Thread& this_thread() {
-  if (current_thread != nullptr) return *current_thread;
+Thread& start_thread() {
   auto* const thread = new Thread;
   thread->id = new_id();
   pthread_setspecific(thread_key(), thread);
@@ -146,15 +138,13 @@ Thread& this_thread() {
   return *(current_thread = thread);
 }
 
-World& world() {
+World& start_world() {
   Process& p = process();
-  if (p.world.load(std::memory_order_acquire) == nullptr) {
-    replace_world(std::getenv("VRAMALLOC_SIM"));  // NOLINT(concurrency-mt-unsafe)
-    if (!p.settings_error.empty()) {
-      std::fprintf(stderr, "VRAMALLOC_SIM: %s\n", p.settings_error.c_str());
-    }
+  replace_world(std::getenv("VRAMALLOC_SIM"));
+  if (!p.settings_error.empty()) {
+    std::fprintf(stderr, "VRAMALLOC_SIM: %s\n", p.settings_error.c_str());
   }
-  return *p.world.load(std::memory_order_acquire);
+  return *p.world;
 }
 
 void replace_world(const char* settings) {
@@ -177,16 +167,6 @@ void replace_world(const char* settings) {
 uint64_t now_ns() {
   return static_cast<uint64_t>(
       std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
-}
-
-Call::Call(Function function) : function_(function), thread_(this_thread()) {
-  thread_.function = function.name();
-  thread_.tallies.of[function.index].add(1);
-  thread_.tallies.of[Tallies::kAll].add(1);
-  if (function.is(kMemory)) thread_.tallies.of[Tallies::kMemoryCalls].add(1);
-  Process& p = process();
-  if (p.timing.load(std::memory_order_relaxed)) started_ns_ = now_ns();
-  if (!p.ordinary.load(std::memory_order_acquire) || in_callback()) admit();
 }
 
 void Call::admit() {

@@ -97,10 +97,21 @@ struct Process {
   void* hook_user = nullptr;
 };
 
-Process& process();
-Thread& this_thread();
-// Needs the lock until it has been called once. The first call reads VRAMALLOC_SIM.
-World& world();
+inline Process& process() {
+  static auto* const instance = new Process;
+  return *instance;
+}
+
+inline thread_local Thread* current_thread = nullptr;
+Thread& start_thread();
+inline Thread& this_thread() { return current_thread ? *current_thread : start_thread(); }
+
+// The first call reads VRAMALLOC_SIM, and needs the lock.
+World& start_world();
+inline World& world() {
+  World* const started = process().world.load(std::memory_order_acquire);
+  return started ? *started : start_world();
+}
 void replace_world(const char* settings);
 
 // Never repeats, across all kinds of object.
@@ -110,7 +121,15 @@ uint64_t now_ns();
 // Counts a call and decides whether it goes ahead. It holds no lock.
 class Call {
  public:
-  explicit Call(Function function);
+  explicit Call(Function function) : function_(function), thread_(this_thread()) {
+    thread_.function = function.name();
+    thread_.tallies.of[function.index].add(1);
+    thread_.tallies.of[Tallies::kAll].add(1);
+    if (function.is(kMemory)) thread_.tallies.of[Tallies::kMemoryCalls].add(1);
+    const Process& p = process();
+    if (p.timing.load(std::memory_order_relaxed)) started_ns_ = now_ns();
+    if (!p.ordinary.load(std::memory_order_acquire) || in_callback) admit();
+  }
   ~Call() {
     if (started_ns_ != 0) thread_.tallies.of[Tallies::kInsideNs].add(now_ns() - started_ns_);
   }

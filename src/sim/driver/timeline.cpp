@@ -23,17 +23,12 @@ auto position_of(SomeClock& clock, uint32_t lane) {
 }
 
 void call_back(const std::function<void()>& function) {
-  in_callback() = true;
+  in_callback = true;
   function();
-  in_callback() = false;
+  in_callback = false;
 }
 
 }  // namespace
-
-bool& in_callback() {
-  static thread_local bool inside = false;
-  return inside;
-}
 
 void add_mark(Clock& clock, Mark mark) {
   auto* const at = position_of(clock, mark.lane);

@@ -32,7 +32,7 @@ struct Action {
 };
 
 // True while this thread runs a host function or a user object's destructor.
-bool& in_callback();
+inline thread_local bool in_callback = false;
 
 enum class Stall { kNone, kUntilWaited, kUntilResumed };
 

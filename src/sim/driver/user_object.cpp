@@ -22,7 +22,7 @@ bool any_ready(World& w) { return first_ready(w) != w.destructors.waiting.end();
 void run_destructors(World& w) {
   Destructors& state = w.destructors;
   const auto wanted = [&] { return !process().torn_down && process().world == &w; };
-  in_callback() = true;
+  in_callback = true;
   std::unique_lock lock(process().mutex);
   while (wanted() && !state.waiting.empty()) {
     state.changed.wait_for(lock, kLateness, [&] { return state.drainers > 0 && any_ready(w); });
