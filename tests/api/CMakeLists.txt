@@ -1,7 +1,3 @@
-if(NOT TARGET vramalloc OR NOT TARGET sim_driver)
-  return()
-endif()
-
 # A user of the C API on the simulator, without GoogleTest: the fuzzer and the soak test share it.
 add_library(api_user STATIC
   support/blocks.cpp support/checked.cpp support/faults.cpp support/gpu.cpp support/verdict.cpp
@@ -24,8 +20,8 @@ vramalloc_add_test(api_test
     debug_mode_test.cpp devices_test.cpp fault_sweep_test.cpp ipc_test.cpp no_stream_test.cpp
     options_test.cpp page_moves_test.cpp pressure_test.cpp private_pools_test.cpp
     process_lifetime_test.cpp random_test.cpp stable_blocks_test.cpp statistics_test.cpp
-    sticky_errors_test.cpp streams_test.cpp warm_path_test.cpp
-  LIBRARIES api_user)
+    statistics_json_test.cpp sticky_errors_test.cpp streams_test.cpp warm_path_test.cpp
+  LIBRARIES api_user nlohmann_json::nlohmann_json)
 add_dependencies(api_test plugin_host)
 set_source_files_properties(process_lifetime_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "PLUGIN_HOST=\"$<TARGET_FILE:plugin_host>\";VRAMALLOC_LIBRARY=\"$<TARGET_FILE:vramalloc>\";SIM_FOLDER=\"${VRAMALLOC_SIM_DIR}\"")

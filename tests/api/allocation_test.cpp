@@ -190,7 +190,8 @@ TEST_F(BackendChoice, ANamedBackendThatTheDeviceLacksIsRefusedNotReplaced) {
   void* ptr = nullptr;
   for (const std::string backend : {"vmm", "async"}) {
     configure("backend:" + backend);
-    EXPECT_TRUE(refused(vram_alloc(&ptr, kMiB, 0, nullptr), VRAM_ERROR_UNSUPPORTED, "malloc"));
+    EXPECT_TRUE(
+        refused(vram_alloc(&ptr, kMiB, 0, nullptr), VRAM_ERROR_UNSUPPORTED, "backend:auto"));
   }
   configure("backend:malloc");
   use_briefly(kMiB, raw_stream());

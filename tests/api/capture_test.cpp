@@ -108,6 +108,7 @@ TEST_P(Capture, MemoryStaysUntilTheLastLaunchHasFinished) {
   churn(stream);
   finish(stream);
   finish(launcher);
+  vramsim_drain_destructors();
   use_briefly(64 * kMiB, stream);
 }
 
@@ -358,6 +359,7 @@ TEST_P(Capture, CapturingAgainAndAgainDoesNotGrow) {
     launch(executable, stream);
     ok(cuGraphExecDestroy(executable));
     finish(stream);
+    vramsim_drain_destructors();
   }
   EXPECT_LE(stats().reserved.peak, 48 * kMiB);
   EXPECT_LE(sim_counts().live_events, 32U);

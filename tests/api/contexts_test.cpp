@@ -35,6 +35,7 @@ TEST_P(Reset, OldPointersAreInvalidAndTheWholeDeviceIsAvailableAgain) {
     EXPECT_TRUE(refused(vram_free(old.ptr, nullptr), VRAM_ERROR_INVALID_POINTER));
     EXPECT_EQ(stats().live_blocks, 0U);
     use_briefly(64 * kMiB, new_stream());
+    trim();
   }
   require_nothing_leaks();
 }

@@ -33,7 +33,10 @@ TEST_P(DebugMode, AnOverrunIsReportedAtTheFreeWhichStillFrees) {
   for (const ptrdiff_t bytes : {1000, 4 << 20}) {
     for (const ptrdiff_t beyond : {0, 255}) {
       const std::vector<Block> blocks = allocate_many(3, bytes, stream);
-      for (const Block& block : blocks) scribble(block.ptr, bytes + beyond, stream);
+      for (const Block& block : blocks) {
+        scribble(block.ptr, bytes + beyond, stream);
+        vramsim_block_end(block.judged);
+      }
       const std::string size = bytes == 1000 ? "1000" : "";
       EXPECT_TRUE(refused(vram_free(blocks[0].ptr, stream.raw), VRAM_ERROR_CORRUPTION, size));
       EXPECT_TRUE(refused(vram_free_on(blocks[1].ptr, stream.registered), VRAM_ERROR_CORRUPTION));

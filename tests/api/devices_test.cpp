@@ -52,7 +52,7 @@ TEST_P(Devices, AFreeFindsItsDeviceByAddressAndLeavesTheCurrentOneAlone) {
   const Block block = allocate(256 * kMiB, default_stream(nullptr));
   verify(block, default_stream(nullptr));
   CUcontext second = use_device(1);
-  ok(vram_free(block.ptr, nullptr));
+  release_unread(block, {});
   EXPECT_EQ(current_context(), second);
   EXPECT_EQ(stats(0).allocated.current, 0U);
   EXPECT_EQ(stats(1).allocated.current, 0U);

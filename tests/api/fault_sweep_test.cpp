@@ -38,6 +38,8 @@ class EveryDriverCallFails : public BackendTest {
   static void trial(const std::string& gpu, const std::string& options,
                     const std::function<void()>& scenario, uint64_t nth, Fault fault) {
     start(gpu, options);
+    if (!gpu.empty() || !options.empty())
+      stats();  // One scenario is enough for loading the driver.
     plan_fault(nth, fault.result, fault.count);
     try {
       scenario();
@@ -65,11 +67,11 @@ TEST_P(EveryDriverCallFails, InStartingGrowingAndTrimming) {
 }
 
 TEST_P(EveryDriverCallFails, InMovingPagesFromABusyStream) {
-  sweep("capacity:32MiB", "max_handle:4MiB", [] {
+  sweep("capacity:48MiB", "max_handle:8MiB", [] {
     const Stream a = registered_stream();
     const Stream b = registered_stream();
-    const std::vector<Block> live = release_every_other(allocate_many(4, 8 * kMiB, a), a);
-    const std::optional<Block> gathered = try_allocate(16 * kMiB, b);
+    const std::vector<Block> live = release_every_other(allocate_many(4, 12 * kMiB, a), a);
+    const std::optional<Block> gathered = try_allocate(24 * kMiB, b);
     require(gathered || !backend_is("vmm"), "the holes serve the request");
     finish(b);
     if (gathered) release(*gathered, b);

@@ -223,11 +223,12 @@ TEST_P(Ipc, ImportingTwiceAndOftenLeaksNoDescriptors) {
     const size_t descriptors = open_descriptor_count();
     for (int i = 0; i < 20; ++i) {
       const Block first = import(offered);
-      const Block second = import(offered);
+      void* second = nullptr;
+      ok(vram_ipc_import(&second, nullptr, &offered.handle, 0));
       EXPECT_TRUE(refused(vram_free(first.ptr, stream.raw), VRAM_ERROR_INVALID_POINTER));
+      ok(vram_ipc_close(second, stream.raw));
       read_and_close(first, stream);
-      read_and_close(second, stream);
-      EXPECT_TRUE(refused(vram_ipc_close(second.ptr, stream.raw), VRAM_ERROR_INVALID_POINTER));
+      EXPECT_TRUE(refused(vram_ipc_close(second, stream.raw), VRAM_ERROR_INVALID_POINTER));
     }
     EXPECT_EQ(open_descriptor_count(), descriptors);
   });

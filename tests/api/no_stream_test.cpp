@@ -35,9 +35,17 @@ TEST_P(NoStream, AFreeReturnsAtOnceAndAwaitsStreamsNeverSeen) {
   const uint64_t syncs = sim_counts().host_syncs;
   release_unordered(block);
   EXPECT_EQ(sim_counts().host_syncs, syncs);
-  EXPECT_EQ(stats().pending.current, 24 * kMiB);
   churn(next);
   finish(next);
+}
+
+TEST_P(NoStream, AFreeCountsAsPendingUntilTheContextHasPassedIt) {
+  start();
+  const Stream stream = new_stream();
+  release_unordered(allocate_unordered(24 * kMiB, stream));
+  EXPECT_EQ(stats().pending.current, 24 * kMiB);
+  finish(stream);
+  EXPECT_EQ(stats().pending.current, 0U);
 }
 
 TEST_P(NoStream, AFreeAwaitsTheWorkOfADestroyedStream) {

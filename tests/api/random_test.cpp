@@ -38,15 +38,14 @@ class Random : public BackendTest {
   static void for_each_seed(const std::string& options, const std::function<void(uint64_t)>& body) {
     constexpr std::array kLags = {"never", "5", "never", "0"};
     for (uint64_t seed = 0; seed < seed_count(); ++seed) {
-      ASSERT_EQ(run_in_child([&] {
-                  start("devices:2,capacity:64MiB,seed:" + std::to_string(seed) +
-                            ",lag:" + kLags.at(seed % kLags.size()),
-                        options);
-                  body(seed);
-                  require_nothing_leaks();
-                }),
-                0)
-          << "seed " << seed;
+      const int code = run_in_child([&] {
+        start("devices:2,capacity:64MiB,seed:" + std::to_string(seed) +
+                  ",lag:" + kLags.at(seed % kLags.size()),
+              options);
+        body(seed);
+        require_nothing_leaks();
+      });
+      ASSERT_EQ(code, 0) << "seed " << seed;
     }
   }
 

@@ -46,13 +46,13 @@ TEST_P(StickyError, AtAnyPointOfAMissIsReportedAndNeverTakenForOutOfMemory) {
   while (code == 0) {
     ++nth;
     code = run_in_child([&] {
-      start("capacity:32MiB");
+      start("capacity:48MiB");
       const Stream a = registered_stream();
       const Stream b = registered_stream();
-      release_every_other(allocate_many(4, 8 * kMiB, a), a);
+      release_every_other(allocate_many(4, 12 * kMiB, a), a);
       vramsim_fail(nullptr, nth, 1, CUDA_ERROR_ILLEGAL_ADDRESS);
       void* ptr = nullptr;
-      const vram_status status = vram_alloc_on(&ptr, 16 * kMiB, b.registered);
+      const vram_status status = vram_alloc_on(&ptr, 24 * kMiB, b.registered);
       if (vramsim_failed_function() == nullptr) _exit(kNeverStruck);
       EXPECT_TRUE(status == VRAM_OK || status == VRAM_ERROR_DEVICE_LOST) << vram_last_error();
       EXPECT_EQ(vram_alloc_on(&ptr, 512, a.registered), VRAM_ERROR_DEVICE_LOST);

@@ -140,6 +140,7 @@ TEST_P(Streams, AFreeAfterAStreamWasSeenIdleIsNotTakenForFinished) {
 
 TEST_P(Streams, ANewStreamWithADestroyedOnesHandleDoesNotInheritItsMemory) {
   start("capacity:96MiB,devices:2");
+  use_device(1);
   for (const int device : {0, 1}) {
     const Stream old = new_stream(0);
     use_briefly(64 * kMiB, old);

@@ -108,7 +108,7 @@ void expect_warm_calls_pass(const std::vector<std::string>& functions,
     }
   });
   // The time only turns a deadlock into a failure.
-  EXPECT_EQ(pairs.wait_for(std::chrono::seconds(60)), std::future_status::ready);
+  EXPECT_EQ(pairs.wait_for(std::chrono::seconds(30)), std::future_status::ready);
   roadblock.lift();
   stuck.join();
   pairs.get();
@@ -134,9 +134,10 @@ TEST_P(WarmCalls, PassAThreadThatIsStuckGivingMemoryBack) {
 TEST_P(WarmCalls, PassAThreadThatIsWaitingForQueuedWork) {
   start("capacity:128MiB");
   const Stream user = raw_stream();
-  use_briefly(96 * kMiB, raw_stream());
-  expect_warm_calls_pass({"Synchronize"}, {registered_stream(), raw_stream()},
-                         [&] { allocate_unordered(96 * kMiB, user); });
+  expect_warm_calls_pass({"cuEventSynchronize"}, {registered_stream(), raw_stream()}, [&] {
+    use_briefly(96 * kMiB, raw_stream());
+    allocate_unordered(96 * kMiB, user);
+  });
 }
 
 }  // namespace

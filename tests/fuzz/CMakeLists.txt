@@ -1,4 +1,4 @@
-if(NOT VRAMALLOC_FUZZ OR NOT TARGET api_user)
+if(NOT VRAMALLOC_FUZZ)
   return()
 endif()
 

@@ -1,7 +1,3 @@
-if(NOT TARGET api_user)
-  return()
-endif()
-
 add_executable(soak main.cpp worker.cpp)
 target_link_libraries(soak PRIVATE api_user)
 set_target_properties(soak PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -31,7 +31,8 @@ void SoakWorker::step() {
   if (rare < 4) {
     use_a_short_lived_stream(rare == 0);
   } else if (rare == 4) {
-    ok(vram_trim(static_cast<int>(choices_.below(kSoakDevices)), 32 * kMiB));
+    const vram_status status = vram_trim(static_cast<int>(choices_.below(kSoakDevices)), 32 * kMiB);
+    if (status != VRAM_ERROR_CAPTURE) ok(status);
   } else if (rare < 128) {
     free_a_block_of_another_thread();
   } else if (choices_.below(2 * kMostHeld) >= held_.size() && held_.size() < kMostHeld) {

@@ -35,7 +35,7 @@ std::optional<Block> RandomProgram::try_request(const vram_request& request,
   }
   ++tally_.allocations;
   shadow_.add(*block, request);
-  if (limit_ != 0 && option("backend") != "async" && !driver_has_failed_) {
+  if (limit_ != 0 && reserved_is_physical()) {
     require(sim_counts(request.device).physical_bytes <= std::max(limit_, reserved),
             "the allocator does not grow past its limit");
   }

@@ -51,6 +51,8 @@ void RandomProgram::step() {
   ++steps_;
   try {
     (this->*step.run)();
+    // Otherwise a graph's end is announced at a moment that no seed decides.
+    if (settings_.alone) vramsim_drain_destructors();
     require_silent_judge();
     if (steps_ % settings_.steps_between_checks == 0) check();
   } catch (const std::runtime_error& error) {
@@ -70,10 +72,15 @@ void RandomProgram::check() {
     shadow_.require_exact(device, figures);
     const uint64_t physical = sim_counts(device).physical_bytes;
     require(figures.reserved.current <= physical, "the driver holds all that is reserved");
-    if (!driver_has_failed_ && option("backend") != "async") {
+    if (reserved_is_physical()) {
       require_equal(figures.reserved.current, physical, "reserved, against the driver's count,");
     }
   }
+}
+
+// Not where the driver rounds or pools for itself, or may have refused to take memory back.
+bool RandomProgram::reserved_is_physical() const {
+  return !driver_has_failed_ && option("backend") != "async" && option("cache") == "on";
 }
 
 // The first promise: on vmm, a request fails only if it and the handles that live blocks touch
@@ -84,7 +91,7 @@ void RandomProgram::require_refusal_was_needed(const vram_request& request) {
   const vram_stats figures = stats(request.device);
   const bool kept_for_graphs =
       settings_.graphs && (figures.pooled.current != 0 || figures.pending.current != 0);
-  if (kept_for_graphs || option("guard") != "0") return;
+  if (kept_for_graphs || option("guard") != "0" || option("cache") == "off") return;
   const size_t touched = option("max_handle") == "2MiB"
                              ? shadow_.touched_bytes(request.device)
                              : figures.allocated.current + figures.pinned.current;
@@ -158,7 +165,9 @@ void RandomProgram::trim_or_reserve() {
   const bool reserve = choices_.one_in(3);
   const vram_status status = despite_faults(
       [&] { return reserve ? vram_reserve(device, bytes) : vram_trim(device, bytes); });
-  if (!reserve || status != VRAM_ERROR_OUT_OF_MEMORY) ok(status);
+  const bool excused = reserve ? status == VRAM_ERROR_OUT_OF_MEMORY || option("cache") == "off"
+                               : status == VRAM_ERROR_CAPTURE && (capture_ || !settings_.alone);
+  if (!excused) ok(status);
 }
 
 void RandomProgram::change_room() {

@@ -69,6 +69,7 @@ class RandomProgram {
   // random_program.cpp
   const Step& choose_step();
   void check();
+  [[nodiscard]] bool reserved_is_physical() const;
   void require_refusal_was_needed(const vram_request& request);
   void pass_time();
   void stall_or_resume();

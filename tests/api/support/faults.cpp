@@ -22,7 +22,9 @@ void require_cause_named(vram_status status) {
   ok(cuGetErrorName(plan.result, &cause));
   const bool out_of_memory =
       plan.result == CUDA_ERROR_OUT_OF_MEMORY && status == VRAM_ERROR_OUT_OF_MEMORY;
-  if (out_of_memory || mentions(message, cause)) return;
+  // Errors have no names until the driver's functions have been found.
+  const bool too_early = status == VRAM_ERROR_NO_DRIVER && mentions(plan.struck, "GetProcAddress");
+  if (out_of_memory || too_early || mentions(message, cause)) return;
   fail(std::string(plan.struck) + " returned " + cause + ", but the library said " +
        vram_status_name(status) + ": " + message);
 }

@@ -8,6 +8,7 @@ namespace vram::test {
 void require_all_is_well(Where where) {
   cancel_fault();
   finish_all_devices();
+  vramsim_drain_destructors();
   require_silent_judge(where);
   require_right_bytes(where);
   ok(vram_check(), where);
