@@ -1,11 +1,6 @@
 # The install component gpu-bundle: the GPU check, with every library it needs but glibc and the
 # driver. Installing also drops the build tree's search paths, which lead to the simulator.
-set(programs gpu_check)
-foreach(program conformance_test vramalloc_bench)
-  if(TARGET ${program})
-    list(APPEND programs ${program})
-  endif()
-endforeach()
+set(programs gpu_check conformance_test vramalloc_bench)
 add_custom_target(gpu_bundle_programs DEPENDS ${programs} sim_driver sim_runtime)
 
 set(bundled COMPONENT gpu-bundle EXCLUDE_FROM_ALL)

@@ -29,11 +29,15 @@ check() {
 }
 
 # Headers are checked through the sources that include them. A source that the release build leaves
-# out borrows the flags of its nearest neighbour.
+# out, such as an example, borrows a neighbour's flags, which may lack these folders.
 tidy() {
+  local cuda folders
+  cuda=$(sed -n 's/^VRAMALLOC_CUDA_INCLUDE_DIR:PATH=//p' build/release/CMakeCache.txt)
+  folders=("$root"/{include,src,src/sim/include,tests} "$cuda")
   printf '%s\0' "$@" |
     xargs -0 -n 1 -P "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" clang-tidy --quiet -p build/release \
-      --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+      --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics \
+      "${folders[@]/#/--extra-arg=-idirafter}"
 }
 
 tools=$root/.deps/linters
