@@ -38,8 +38,8 @@ class EveryDriverCallFails : public BackendTest {
   static void trial(const std::string& gpu, const std::string& options,
                     const std::function<void()>& scenario, uint64_t nth, Fault fault) {
     start(gpu, options);
-    if (!gpu.empty() || !options.empty())
-      stats();  // One scenario is enough for loading the driver.
+    // One scenario is enough for loading the driver and probing the device.
+    if (!gpu.empty() || !options.empty()) device_info();
     plan_fault(nth, fault.result, fault.count);
     try {
       scenario();

@@ -119,11 +119,7 @@ void RandomProgram::pass_time() {
   if (choices_.one_in(2)) {
     vramsim_tick(1 + choices_.below(8));
   } else {
-    // In relaxed mode the wait is legal while other streams capture.
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    ok(cuThreadExchangeStreamCaptureMode(&mode));
     finish(lanes_[choose_lane(choose_device())]);
-    ok(cuThreadExchangeStreamCaptureMode(&mode));
   }
 }
 

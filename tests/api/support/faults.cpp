@@ -16,8 +16,7 @@ struct Plan {
 
 Plan plan;
 
-void require_cause_named(vram_status status) {
-  const std::string message = vram_last_error();
+void require_cause_named(vram_status status, const std::string& message) {
   const char* cause = nullptr;
   ok(cuGetErrorName(plan.result, &cause));
   const bool out_of_memory =
@@ -58,9 +57,13 @@ vram_status despite_faults(const std::function<vram_status()>& call) {
   } else if (call_with_fault_armed(call, status)) {
     // A library that cannot make the driver restore the context has no way to keep that promise.
     if (plan.count > 1 && current_context() != context) ok(cuCtxSetCurrent(context));
-    if (status != VRAM_OK) require_cause_named(status);
+    const std::string message = vram_last_error();
     ok(vram_check());
-    if (status != VRAM_OK) status = call();
+    if (const vram_status first = status; first != VRAM_OK) {
+      status = call();
+      // The library may have got over the fault, and then refused for a reason of its own.
+      if (status != first) require_cause_named(first, message);
+    }
   }
   require(current_context() == context, "the library leaves the current context alone");
   return status;

@@ -26,6 +26,16 @@ CUcontext retain_primary_context(int device) {
   return context;
 }
 
+// In relaxed mode a wait leaves the captures of other streams alone.
+CUresult wait_beside_captures(const Stream& stream) {
+  const InContext scope(stream.context);
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  ok(cuThreadExchangeStreamCaptureMode(&mode));
+  const CUresult result = cuStreamSynchronize(stream.raw);
+  ok(cuThreadExchangeStreamCaptureMode(&mode));
+  return result;
+}
+
 }  // namespace
 
 void plug_in_gpu(const std::string& settings) {
@@ -106,10 +116,7 @@ void order(const Stream& first, const Stream& then) {
   ok(cuEventDestroy(event));
 }
 
-void finish(const Stream& stream) {
-  const InContext scope(stream.context);
-  ok(cuStreamSynchronize(stream.raw));
-}
+void finish(const Stream& stream) { ok(wait_beside_captures(stream)); }
 
 void finish_all_devices() {
   int count = 0;
@@ -160,7 +167,7 @@ CUgraph end_capture(const Stream& stream, Where where) {
 
 void ruin_capture(const Stream& stream) {
   const std::lock_guard lock(findings_mutex);
-  require(cuStreamSynchronize(stream.raw) != CUDA_SUCCESS, "a wait ruins a capture");
+  require(wait_beside_captures(stream) != CUDA_SUCCESS, "a wait ruins a capture");
   ++expected_findings;
 }
 
