@@ -43,9 +43,10 @@ struct Resource {
 };
 
 // The simulator shares the heap, so host memory is an upper bound on the library's.
+// The allocator weeds out dead streams in batches, so events and host memory rise and fall.
 std::vector<Resource> watched_resources() {
-  return {{"host KiB", [] { return host_heap_bytes() / kKiB; }, 1024},
-          {"events", [] { return sim_counts().live_events; }, 64},
+  return {{"host KiB", [] { return host_heap_bytes() / kKiB; }, 2048},
+          {"events", [] { return sim_counts().live_events; }, 256},
           {"handles", [] { return sim_counts().live_handles; }, 64},
           {"mappings", [] { return sim_counts().live_mappings; }, 128},
           {"address MiB", [] { return sim_counts().address_space_bytes / kMiB; }, 64}};
