@@ -55,7 +55,7 @@ add_library(spdlog_headers INTERFACE)
 target_include_directories(spdlog_headers SYSTEM INTERFACE
   $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>)
 get_target_property(spdlog_definitions spdlog::spdlog INTERFACE_COMPILE_DEFINITIONS)
-if(SPDLOG_FMT_EXTERNAL IN_LIST spdlog_definitions)
+if("SPDLOG_FMT_EXTERNAL" IN_LIST spdlog_definitions)
   target_compile_definitions(spdlog_headers INTERFACE SPDLOG_FMT_EXTERNAL)
   target_link_libraries(spdlog_headers INTERFACE fmt::fmt-header-only)
 else()
