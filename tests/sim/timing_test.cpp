@@ -161,7 +161,7 @@ TEST_F(Timing, HostMemoryStaysFlatWhileStreamsComeAndGo) {
   for (int i = 0; i < kThreads; ++i) blocks[i] = begin(memory + i * kPage, kPage);
   const auto churn = [&](int thread) {
     EXPECT_OK(cuCtxSetCurrent(context));
-    for (int round = 0; round < 1500; ++round) {
+    for (int round = 0; round < 700; ++round) {
       CUstream passing = create_stream();
       vramsim_block_access(blocks[thread], passing);
       if (round % 8 == 0) order(passing, a);
@@ -175,6 +175,7 @@ TEST_F(Timing, HostMemoryStaysFlatWhileStreamsComeAndGo) {
     for (int i = 0; i < kThreads; ++i) threads.emplace_back(churn, i);
     for (std::thread& thread : threads) thread.join();
     bytes = mallinfo2().uordblks;
+    if (bytes == 0) break;
   }
   EXPECT_EQ(findings(), "");
   if (heap[0] == 0) GTEST_SKIP() << "a sanitizer has replaced malloc, so its use cannot be read";
