@@ -11,6 +11,9 @@
 namespace vram::test {
 namespace {
 
+// One scenario is enough for loading the driver and probing the device.
+constexpr const char* kColdStart = "capacity:8MiB,seed:1";
+
 struct Fault {
   CUresult result;
   uint64_t count;
@@ -21,7 +24,7 @@ class EveryDriverCallFails : public BackendTest {
   static void sweep(const std::string& gpu, const std::string& options,
                     const std::function<void()>& scenario) {
     // A run of failures also strikes the calls that undo the step.
-    for (const Fault fault : {Fault{CUDA_ERROR_UNKNOWN, 1}, Fault{CUDA_ERROR_OUT_OF_MEMORY, 3}}) {
+    for (const Fault fault : {Fault{CUDA_ERROR_UNKNOWN, 1}, Fault{CUDA_ERROR_OUT_OF_MEMORY, 8}}) {
       uint64_t nth = 1;
       for (; !HasFailure(); ++nth) {
         const int code = run_in_child([&] { trial(gpu, options, scenario, nth, fault); });
@@ -38,8 +41,7 @@ class EveryDriverCallFails : public BackendTest {
   static void trial(const std::string& gpu, const std::string& options,
                     const std::function<void()>& scenario, uint64_t nth, Fault fault) {
     start(gpu, options);
-    // One scenario is enough for loading the driver and probing the device.
-    if (!gpu.empty() || !options.empty()) device_info();
+    if (gpu != kColdStart) device_info();
     plan_fault(nth, fault.result, fault.count);
     try {
       scenario();
@@ -54,8 +56,12 @@ class EveryDriverCallFails : public BackendTest {
 INSTANTIATE_TEST_SUITE_P(, EveryDriverCallFails, testing::ValuesIn(backend_variants()),
                          variant_name);
 
-TEST_P(EveryDriverCallFails, InStartingGrowingAndTrimming) {
-  sweep("", "", [] {
+TEST_P(EveryDriverCallFails, InStarting) {
+  sweep(kColdStart, "", [] { use_briefly(1000, raw_stream()); });
+}
+
+TEST_P(EveryDriverCallFails, InGrowingAndTrimming) {
+  sweep("capacity:64MiB", "", [] {
     const Stream stream = raw_stream();
     const std::vector<Block> live = {allocate(1000, stream), allocate(5 * kMiB, stream)};
     use_briefly(36 * kMiB, stream);

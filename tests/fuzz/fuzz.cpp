@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "api/model/random_program.h"
+#include "api/support/faults.h"
 #include "api/support/verdict.h"
 
 namespace vram::test {
@@ -73,7 +74,10 @@ extern "C" __attribute__((visibility("default"))) int LLVMFuzzerTestOneInput(con
   try {
     vram::test::run({data, size});
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "finding: %s\n", error.what());
+    using vram::test::option;
+    std::fprintf(stderr, "finding: %s\n  on backend %s with cache %s; latest fault: %s\n",
+                 error.what(), option("backend").c_str(), option("cache").c_str(),
+                 vram::test::struck_function().c_str());
     std::abort();
   }
   return 0;
