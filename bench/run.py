@@ -102,6 +102,8 @@ def ready_allocators(
 def measure(options: argparse.Namespace, measurer: Measurer, found: Results) -> None:
     chosen = traces.choose(options.traces)
     conditions = machine.description(measurer.build)
+    if SPEED in options.parts and machine.is_busy():
+        print("This machine is busy, which spoils times, above all with threads", file=sys.stderr)
     allocators = ready_allocators(options, measurer, found.missing)
     versions = [plugin.version for plugin in measurer.plugins.values()]
     found.runs = [Run(measurer.run, command_line(), machine.commit(), conditions, versions)]

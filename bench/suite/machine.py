@@ -27,6 +27,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def is_busy() -> bool:
+    return os.getloadavg()[0] > cores()
+
+
 def description(build: Build) -> str:
     """With the load as the run starts, since other work spoils the times."""
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)

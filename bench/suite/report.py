@@ -43,7 +43,8 @@ def _runs(results: Results) -> str:
 def _targets(results: Results) -> str:
     verdicts = {True: "met", False: "MISSED", None: "not measured"}
     rows = ((each.what, each.goal, each.figure, verdicts[each.met]) for each in targets(results))
-    return table(("", "Target", "Figure", ""), rows)
+    traces = len(results.memory_rows("vramalloc", RECORDED))
+    return table((f"Recorded traces ({traces})", "Target", "Figure", ""), rows)
 
 
 def _memory_of_group(results: Results, group: str) -> str:
