@@ -43,7 +43,7 @@ std::string check_guard(Context& context, const Hold& hold) {
   const auto is_damaged = [](unsigned char byte) { return byte != kGuardByte; };
   const auto first = std::find_if(bytes.begin(), bytes.end(), is_damaged);
   if (first == bytes.end()) return {};
-  return fmt::format(
+  return formatted(
       "something wrote past the end of the {}-byte block at {:#x}: {} of its guard bytes are "
       "damaged, the first at offset {}",
       block->requested(), block->address, std::count_if(first, bytes.end(), is_damaged),
@@ -60,11 +60,11 @@ std::string check_guard(Context& context, const Hold& hold) {
     std::string list;
     cache->heap.for_each_block([&](const Block* block) {
       if (block->state != BlockState::kLive || ++count > kMostListed) return;
-      list += fmt::format("  {} bytes at {:#x}\n", block->requested(), block->address);
+      list += formatted("  {} bytes at {:#x}\n", block->requested(), block->address);
     });
     if (count == 0) continue;
-    if (count > kMostListed) list += fmt::format("  and {} more\n", count - kMostListed);
-    const std::string report = fmt::format(
+    if (count > kMostListed) list += formatted("  and {} more\n", count - kMostListed);
+    const std::string report = formatted(
         "vramalloc: device {} leaked {} in {} block{}:\n{}", cache->device.ordinal,
         readable_size(cache->heap.usage().requested.current), count, count == 1 ? "" : "s", list);
     std::ignore = std::fputs(report.c_str(), stderr);

@@ -25,12 +25,12 @@ std::string cause_of(const Situation& s, const Options& options) {
   if (live + s.bytes > s.total) return "Live blocks fill the device: free some, or ask for less";
   if (live + s.bytes > s.room.ceiling) {
     if (s.room.allowed >= s.room.device_free) {
-      return fmt::format("Other libraries and processes hold {}", readable_size(s.outside));
+      return formatted("Other libraries and processes hold {}", readable_size(s.outside));
     }
     if (options.limit.is_set() && live + s.bytes > s.limit) {
-      return fmt::format("The limit option allows only {}", readable_size(s.limit));
+      return formatted("The limit option allows only {}", readable_size(s.limit));
     }
-    return fmt::format("The headroom option keeps {} free",
+    return formatted("The headroom option keeps {} free",
                        readable_size(options.headroom.of(s.total)));
   }
   if (live + s.usage.pooled.current + s.bytes > s.room.ceiling) {
@@ -71,7 +71,7 @@ void fail_out_of_memory(const Route& route, uint64_t bytes) {
                     releasing_now(cache, &route) == Releasing::kNever,
                     cache.backend->kind()};
   guard.unlock();
-  const std::string message = fmt::format(
+  const std::string message = formatted(
       "out of memory: {} ({} bytes) on device {}. {}. Of {}: {} allocated, {} pending, {} pooled, "
       "{} cached ({} of it pinned), {} outside the allocator, {} free",
       readable_size(bytes), bytes, cache.device.ordinal, cause_of(s, *options),

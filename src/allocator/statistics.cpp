@@ -119,11 +119,11 @@ void bring_up_to_date(Cache& cache) {
 std::string json_members(const vram_stats& stats) {
   std::string json;
   for (const auto& [name, member] : kGauges) {
-    json += fmt::format(R"("{}":{{"current":{},"peak":{}}},)", name, (stats.*member).current,
+    json += formatted(R"("{}":{{"current":{},"peak":{}}},)", name, (stats.*member).current,
                         (stats.*member).peak);
   }
-  for (const auto& [name, member] : kCounts) json += fmt::format(R"("{}":{},)", name, stats.*member);
-  return json + fmt::format(R"("largest_block":{},"fragmentation":{})", stats.largest_block,
+  for (const auto& [name, member] : kCounts) json += formatted(R"("{}":{},)", name, stats.*member);
+  return json + formatted(R"("largest_block":{},"fragmentation":{})", stats.largest_block,
                             stats.fragmentation);
 }
 
@@ -144,9 +144,9 @@ std::string device_json(Device& device) {
   std::vector<std::string> parts;
   parts.reserve(streams.size());
   for (const auto& [id, of_stream] : streams) {
-    parts.push_back(fmt::format(R"({{"stream_id":{},{}}})", id, json_members(of_stream)));
+    parts.push_back(formatted(R"({{"stream_id":{},{}}})", id, json_members(of_stream)));
   }
-  return fmt::format(R"({{"device":{},"backend":"{}",{},"streams":[{}]}})", device.ordinal, backend,
+  return formatted(R"({{"device":{},"backend":"{}",{},"streams":[{}]}})", device.ordinal, backend,
                      json_members(stats), fmt::join(parts, ","));
 }
 
@@ -213,7 +213,7 @@ std::string stats_json() {
   std::vector<std::string> parts;
   for_each_device(VRAM_ALL_DEVICES, [&](Device& device) { parts.push_back(device_json(device)); });
   std::erase(parts, "");
-  return fmt::format(R"({{"version":1,"devices":[{}]}})", fmt::join(parts, ","));
+  return formatted(R"({{"version":1,"devices":[{}]}})", fmt::join(parts, ","));
 }
 
 void check_device(Device& device) {

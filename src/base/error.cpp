@@ -6,7 +6,7 @@
 namespace vram {
 
 void fail_formatted(vram_status status, fmt::string_view text, fmt::format_args args) {
-  throw Error(status, fmt::vformat(text, args));
+  throw Error(status, format_erased(text, args));
 }
 
 void fail_system(std::string_view action) {

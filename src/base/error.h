@@ -1,11 +1,12 @@
 #pragma once
 
-#include <spdlog/fmt/fmt.h>
 #include <vramalloc/vramalloc.h>
 
 #include <stdexcept>
 #include <string>
 #include <utility>
+
+#include "base/format.h"
 
 namespace vram {
 

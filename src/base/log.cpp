@@ -47,7 +47,7 @@ void log_formatted(LogLevel level, fmt::string_view text, fmt::format_args args)
   constexpr std::array kLevels = {spdlog::level::off, spdlog::level::err, spdlog::level::warn,
                                   spdlog::level::info, spdlog::level::debug};
   try {
-    const std::string line = fmt::vformat(text, args);
+    const std::string line = format_erased(text, args);
     const std::lock_guard guard(logger_mutex);
     logger->log(kLevels.at(static_cast<size_t>(level)), spdlog::string_view_t(line));
   } catch (const std::exception&) {

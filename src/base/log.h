@@ -1,10 +1,10 @@
 // The library's log: silent until the log_level option asks for it.
 #pragma once
 
-#include <spdlog/fmt/fmt.h>
-
 #include <cstdint>
 #include <string>
+
+#include "base/format.h"
 
 namespace vram {
 

@@ -60,7 +60,7 @@ std::string show(uint64_t bytes) { return exact_size(bytes); }
 std::string show(const std::string& text) { return text; }
 std::string show(const Amount& amount) {
   if (amount.share == 0) return exact_size(amount.bytes);
-  std::string number = fmt::format("{:.10f}", amount.share * 100);
+  std::string number = formatted("{:.10f}", amount.share * 100);
   number.erase(number.find_last_not_of('0') + 1);
   if (number.back() == '.') number.pop_back();
   return number + "%";

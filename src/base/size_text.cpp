@@ -1,10 +1,9 @@
 #include "base/size_text.h"
 
-#include <spdlog/fmt/fmt.h>
-
 #include <array>
 #include <charconv>
 
+#include "base/format.h"
 #include "base/text.h"
 
 namespace vram {
@@ -58,17 +57,17 @@ std::optional<double> parse_percentage(std::string_view text) {
 }
 
 std::string readable_size(uint64_t bytes) {
-  if (bytes < kKiB) return fmt::format("{} B", bytes);
+  if (bytes < kKiB) return formatted("{} B", bytes);
   auto number = static_cast<double>(bytes);
   size_t unit = 0;
   for (; number >= 1024; ++unit) number /= 1024;
-  return fmt::format("{:.2f} {}", number, kUnits.at(unit));
+  return formatted("{:.2f} {}", number, kUnits.at(unit));
 }
 
 std::string exact_size(uint64_t bytes) {
   size_t unit = 0;
   for (; bytes != 0 && bytes % kKiB == 0 && kUnits.at(unit) != "PiB"; ++unit) bytes /= kKiB;
-  return fmt::format("{}{}", bytes, unit == 0 ? "" : kUnits.at(unit));
+  return formatted("{}{}", bytes, unit == 0 ? "" : kUnits.at(unit));
 }
 
 }  // namespace vram

@@ -58,7 +58,7 @@ void note_driver_failure(CUresult result, const char* function) {
 std::string describe_failure(CUresult result, const char* function) {
   const char* name = nullptr;
   if (cu.get_error_name.function(result, &name) != CUDA_SUCCESS || name == nullptr) name = "error";
-  return fmt::format("{} gave {} ({})", function, name, static_cast<int>(result));
+  return formatted("{} gave {} ({})", function, name, static_cast<int>(result));
 }
 
 void fail_driver(CUresult result, const char* function) {

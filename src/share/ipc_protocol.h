@@ -6,11 +6,12 @@
 #pragma once
 
 #include <cuda.h>
-#include <spdlog/fmt/fmt.h>
 
 #include <array>
 #include <cstdint>
 #include <string>
+
+#include "base/format.h"
 
 namespace vram::ipc {
 
@@ -26,7 +27,7 @@ struct Ticket {
   uint64_t exporter = 0;  // random, since process ids repeat and differ between containers
   Secret block{};         // random, so that only those who were given the ticket can use it
 
-  std::string socket_name() const { return fmt::format("vramalloc-ipc-{:016x}", exporter); }
+  std::string socket_name() const { return formatted("vramalloc-ipc-{:016x}", exporter); }
 };
 
 enum class Answer : uint32_t { kFreed, kHandles, kLegacy };
