@@ -19,7 +19,7 @@ add_library(vramalloc SHARED
   backend/thrift.cpp backend/vmm_backend.cpp backend/vmm_plan.cpp backend/vmm_probe.cpp
   backend/vmm_release.cpp
   allocator/allocate.cpp allocator/borrow.cpp allocator/callbacks.cpp allocator/captures.cpp
-  allocator/free.cpp allocator/inspect.cpp allocator/ladder.cpp allocator/lookup.cpp
+  allocator/free.cpp allocator/inspect.cpp allocator/ladder.cpp allocator/loan.cpp allocator/lookup.cpp
   allocator/ordering.cpp allocator/out_of_memory.cpp allocator/peers.cpp allocator/reclaim.cpp
   allocator/registration.cpp allocator/registry.cpp allocator/route.cpp allocator/statistics.cpp
   allocator/stream_table.cpp allocator/trim.cpp
@@ -28,4 +28,6 @@ add_library(vramalloc SHARED
 target_include_directories(vramalloc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_definitions(vramalloc PRIVATE VRAMALLOC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(vramalloc PRIVATE vram_heap cuda_headers ${CMAKE_DL_LIBS})
+# Most of a file's time goes on the headers that they all share.
+set_target_properties(vramalloc PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 vramalloc_self_contained(vramalloc ${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map)

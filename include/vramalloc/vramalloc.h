@@ -163,7 +163,8 @@ VRAM_API vram_status vram_capture_end(int device, struct CUstream_st* stream);
 VRAM_API vram_status vram_enable_peer_access(int device, int peer);
 
 /* Queues a copy between blocks, or parts of them, on any two devices, with or without peer access.
- * NULL is the legacy default stream of the destination's device. */
+ * NULL is the legacy default stream of the destination's device. During a capture it needs peer
+ * access. */
 VRAM_API vram_status vram_copy(void* dst, const void* src, size_t bytes,
                                struct CUstream_st* stream);
 
@@ -189,7 +190,8 @@ VRAM_API vram_status vram_ipc_close(void* ptr, struct CUstream_st* stream);
 #define VRAM_ALL_DEVICES (-1)
 
 /* Gives idle memory back to the driver until at most `keep_bytes` of it stay reserved, or only
- * pinned bytes do. Waits for the work that freed blocks still await. Takes VRAM_ALL_DEVICES. */
+ * pinned bytes do. Waits for the work that freed blocks still await. Takes VRAM_ALL_DEVICES.
+ * Refused during an announced capture. */
 VRAM_API vram_status vram_trim(int device, size_t keep_bytes);
 
 /* Makes sure that the cache holds `bytes` in one piece, usable by any stream. */

@@ -49,10 +49,8 @@ class Attempt {
     }
     if (route_.mode == StreamMode::kCapturing) {
       reuse_in_capture();
-    } else if (notes_.home) {
-      const SpinGuard guard(cache_.lock);
-      // A launch of one of the pool's graphs could overwrite the block.
-      if (notes_.home->graphs == 0) reuse_from(notes_.home->pool);
+    } else {
+      demand_.home = notes_.home.get();
     }
     if (address_ != 0) return address_;
     if (climb_ladder(route_, demand_, [&](Block* block) { take(block); }) == Outcome::kMiss) {
@@ -74,13 +72,8 @@ class Attempt {
     notes_.home = capture->home;
     seat.follow_frees();
     const SpinGuard guard(cache_.lock);
-    if (!reuse_from(seat.lane().pool) && !capture->was_reopened) reuse_from(capture->home->pool);
-  }
-
-  bool reuse_from(const Pool& pool) {
-    Block* block = demand_.is_solitary ? nullptr : best_fit(cache_.heap, pool, demand_, true);
-    if (block != nullptr) take(block);
-    return block != nullptr;
+    if (Block* block = best_fit(cache_.heap, seat.lane().pool, demand_, true)) take(block);
+    if (!capture->was_reopened) demand_.home = capture->home.get();
   }
 
   void take(Block* block) {
@@ -88,14 +81,15 @@ class Attempt {
     if (demand_.is_solitary) {
       heap.allocate_whole(block, demand_.bytes, route_.account());
     } else {
-      block = heap.allocate(block, demand_.size, demand_.alignment, demand_.bytes, route_.account());
+      block =
+          heap.allocate(block, demand_.size, demand_.alignment, demand_.bytes, route_.account());
     }
     if (notes_.home || notes_.is_solitary) cache_.notes.of(block) = std::move(notes_);
     address_ = block->address;
   }
 
   const Route& route_;
-  const Demand& demand_;
+  Demand demand_;
   Cache& cache_;
   Notes notes_;
   uint64_t address_ = 0;

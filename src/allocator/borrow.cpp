@@ -30,7 +30,9 @@ std::vector<Offer> list_offers(const Route& route, CanWait can_wait) {
   };
   for (const auto& stream : cache.streams.all()) {
     if (stream == route.stream) continue;
-    stream->pool.for_each_idle([&](Block* block) { consider(block, {Wait{stream, block->stamp}}); });
+    stream->pool.for_each_idle([&](Block* block) {
+      consider(block, {Wait{stream, block->stamp}});
+    });
   }
   for (const Hold& hold : cache.holds) {
     const bool has_home = hold.notes.home && !hold.notes.home->is_dissolved;
@@ -58,8 +60,9 @@ std::vector<Wait> merge_waits(const std::vector<Offer>& offers) {
   std::vector<Wait> merged;
   for (const Offer& offer : offers) {
     for (const Wait& wait : offer.waits) {
-      const auto same = std::find_if(merged.begin(), merged.end(),
-                                     [&](const Wait& other) { return other.stream == wait.stream; });
+      const auto same = std::find_if(merged.begin(), merged.end(), [&](const Wait& other) {
+        return other.stream == wait.stream;
+      });
       if (same == merged.end()) {
         merged.push_back(wait);
       } else {
@@ -76,7 +79,8 @@ bool borrow_from_other_streams(const Route& route, uint64_t size, Arena arena) {
   Cache& cache = route.cache;
   Heap& heap = cache.heap;
   std::unique_lock guard(cache.lock);
-  std::vector<Offer> offers = list_offers(route, [](const Wait& wait) { return wait.has_marker(); });
+  std::vector<Offer> offers =
+      list_offers(route, [](const Wait& wait) { return wait.has_marker(); });
   if (offers.empty()) return false;
   keep_best_fit(heap, offers, size, arena);
   std::vector<Wait> waited = merge_waits(offers);
@@ -106,7 +110,8 @@ bool borrow_from_other_streams(const Route& route, uint64_t size, Arena arena) {
       // Its hold may have awaited a free on this stream that came after our marker.
       heap.file(block, route.stream->pool, latest_own_free);
     } else {
-      block = heap.claim_part(block, block->address, one_fits ? block->address + size : block->end());
+      block =
+          heap.claim_part(block, block->address, one_fits ? block->address + size : block->end());
       heap.file(block, route.stream->pool, stamp);
     }
   }

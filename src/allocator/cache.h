@@ -48,6 +48,7 @@ struct Cache {
   std::unique_ptr<Backend> backend;
   std::shared_ptr<Stream> whole_context;
   std::string backend_reason;
+  std::vector<int> peers;  // the devices that have been given access
 
   NoteTable notes;
   std::vector<Hold> holds;  // oldest first

@@ -26,8 +26,8 @@ struct Lane {
   StreamHandle handle;
   uint64_t number = 0;
   Pool pool;
-  // Captured at each free and awaited before each reuse, for a raw handle may have passed to another
-  // stream since.
+  // Captured at each free and awaited before each reuse, for a raw handle may have passed to
+  // another stream since.
   std::unique_ptr<Event> last_free;
 };
 

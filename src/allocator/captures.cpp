@@ -59,7 +59,8 @@ Lane* find_lane(const Capture& capture, const StreamHandle& handle) {
   return nullptr;
 }
 
-// Closes the captures that the handle was in, other than `current`. The captures' mutex must be held.
+// Closes the captures that the handle was in, other than `current`. The captures' mutex must be
+// held.
 void close_captures_of(Cache& cache, const StreamHandle& handle, const Capture* current) {
   Lanes spent;
   const SpinGuard guard(cache.lock);
@@ -91,7 +92,8 @@ GoneFlag watch_graph(CUgraph graph) {
 
 std::vector<Announcement>::iterator find_announcement(Cache& cache, const StreamHandle& handle) {
   std::vector<Announcement>& all = cache.captures.announcements;
-  return std::find_if(all.begin(), all.end(), [&](const auto& one) { return one.handle == handle; });
+  return std::find_if(all.begin(), all.end(),
+                      [&](const auto& one) { return one.handle == handle; });
 }
 
 }  // namespace

@@ -106,7 +106,7 @@ void free_block(uint64_t address, const StreamName& name) {
   if (try_to_free_into_lane(route, hold)) return std::move(revive).Cancel();
 
   hold_for(route, hold);
-  hold.freed_on = route.stream;
+  if (route.mode != StreamMode::kUnordered) hold.freed_on = route.stream;
   for (const Use& use : hold.notes.uses) hold_for(cache, use, hold);
   uses_guard.unlock();
   const std::string damage = inspect_freed(route, hold, *options);

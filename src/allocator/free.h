@@ -5,7 +5,8 @@
 
 namespace vram {
 
-// A failure leaves the block allocated, except that damaged guard bytes are reported after the free.
+// A failure leaves the block allocated, except that damaged guard bytes are reported after the
+// free.
 void free_block(uint64_t address, const StreamName& name);
 
 void record_use(uint64_t address, const StreamName& name);

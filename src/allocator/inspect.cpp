@@ -53,7 +53,8 @@ std::string check_guard(Context& context, const Hold& hold) {
 // Runs after the program's static destructors, whose frees therefore count.
 [[gnu::destructor]] void report_leaks() {
   constexpr size_t kMostListed = 50;
-  if (first_cache == nullptr || gate::has(gate::kForked) || !current_options()->report_leaks) return;
+  if (first_cache == nullptr || gate::has(gate::kForked) || !current_options()->report_leaks)
+    return;
   for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
     const SpinGuard guard(cache->lock);
     size_t count = 0;

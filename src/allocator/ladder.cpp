@@ -36,21 +36,23 @@ class Climb {
     options_ = current_options();
     std::unique_lock device_guard(cache_.device.mutex);
     const WorkScope scope(cache_.context->handle());
-    Polling polling{.caller = &route_};
     bool may_borrow = route_.mode == StreamMode::kOrdered && !demand_.is_solitary;
     for (int round = 0; round < kMostRounds; ++round) {
-      if (try_without_waiting(polling)) return true;
+      if (try_without_waiting()) return true;
       if (is_hopeless()) break;
-      if (end_delays() || !std::exchange(polling.will_wait, true)) continue;
+      if (end_delays() || !std::exchange(polling_.will_wait, true)) continue;
       if (may_borrow && borrow_from_other_streams(route_, demand_.span(), demand_.arena)) {
         may_borrow = false;
         if (take_idle(false)) return true;
+      } else if (release_other_contexts()) {
+        continue;
       } else if (const std::optional<Wait> wait = next_wait()) {
+        Cache& owner = *wait->stream->cache;
         device_guard.unlock();
-        wait_on_host(cache_, *wait, route_.stream.get());
+        wait_on_host(owner, *wait, &owner == &cache_ ? route_.stream.get() : nullptr);
         device_guard.lock();
         may_borrow = route_.mode == StreamMode::kOrdered && !demand_.is_solitary;
-      } else if (!release_other_contexts() && !has_missed_frees()) {
+      } else if (!has_missed_frees()) {
         break;
       }
     }
@@ -68,24 +70,34 @@ class Climb {
   // The warm search may overlook a block, or not be allowed to run at all.
   bool take_own_idle() {
     const SpinGuard guard(cache_.lock);
-    return !demand_.is_solitary && take(find_usable(false));
+    return take(find_usable(false));
+  }
+
+  // Outside a capture, a launch of one of the pool's graphs could overwrite the block.
+  const Pool* usable_home() const {
+    const PrivatePool* home = demand_.home;
+    return home != nullptr && (route_.is_in_capture() || home->graphs == 0) ? &home->pool : nullptr;
   }
 
   Block* find_usable(bool may_pin) const {
-    Block* own = best_fit(heap_, route_.own_pool(), demand_, may_pin);
-    return own != nullptr ? own : best_fit(heap_, heap_.clean(), demand_, may_pin);
+    if (demand_.is_solitary) return nullptr;
+    const Pool* home = usable_home();
+    Block* block = home != nullptr ? best_fit(heap_, *home, demand_, true) : nullptr;
+    if (block == nullptr) block = best_fit(heap_, route_.own_pool(), demand_, may_pin);
+    return block != nullptr ? block : best_fit(heap_, heap_.clean(), demand_, may_pin);
   }
 
   bool take_idle(bool may_pin) {
     const SpinGuard guard(cache_.lock);
     Pool& own = route_.own_pool();
-    sweep_finished(cache_, own);
-    if (!demand_.is_solitary && take(find_usable(may_pin))) return true;
+    // While there is room, other streams keep their blocks of the other kind warm.
+    sweep_finished(cache_, own, polling_.will_wait ? std::nullopt : std::optional(demand_.arena));
+    if (take(find_usable(may_pin))) return true;
     if (&own != &heap_.clean()) absorb_clean_neighbours(heap_, own);
-    return !demand_.is_solitary && take(find_usable(may_pin));
+    return take(find_usable(may_pin));
   }
 
-  bool try_without_waiting(const Polling& polling) {
+  bool try_without_waiting() {
     Backend& backend = *cache_.backend;
     const absl::Cleanup count = [&, calls = backend.driver_calls(), moved = backend.pages_moved()] {
       has_changed_memory_ |= backend.driver_calls() != calls;
@@ -95,7 +107,7 @@ class Climb {
       route_.stream->counters.pages_moved += backend.pages_moved() - moved;
     };
     frees_seen_ = count_frees();
-    reclaim(cache_, polling);
+    reclaim(cache_, polling_);
     if (take_idle(false)) return true;
 
     std::unique_lock guard(cache_.lock);
@@ -114,7 +126,9 @@ class Climb {
   bool is_hopeless() const {
     const uint64_t ceiling = cache_.device.budget.room(*options_).ceiling;
     const SpinGuard guard(cache_.lock);
-    return heap_.usage().allocated.current + heap_.usage().pooled.current + demand_.size > ceiling;
+    const Pool* home = usable_home();
+    const uint64_t kept = heap_.usage().pooled.current - (home != nullptr ? home->idle.current : 0);
+    return heap_.usage().allocated.current + kept + demand_.size > ceiling;
   }
 
   bool end_delays() const {
@@ -123,8 +137,13 @@ class Climb {
   }
 
   std::optional<Wait> next_wait() const {
-    const SpinGuard guard(cache_.lock);
-    return most_useful_wait(cache_);
+    std::optional<Wait> wait;
+    for_each_open_cache(cache_.device, [&](Cache& cache) {
+      const SpinGuard guard(cache.lock);
+      std::optional<Wait> here = most_useful_wait(cache);
+      if (here && (!wait || &cache == &cache_)) wait = std::move(here);
+    });
+    return wait;
   }
 
   uint64_t count_frees() const {
@@ -141,20 +160,18 @@ class Climb {
   }
 
   bool release_other_contexts() {
-    uint64_t released = 0;
+    const uint64_t before = cache_.device.budget.reserved();
     for_each_open_cache(cache_.device, [&](Cache& other) {
       if (&other == &cache_) return;
       const WorkScope scope(other.context->handle());
-      const uint64_t before = cache_.device.budget.reserved();
       reclaim(other, {.will_wait = true});
       std::unique_lock guard(other.lock);
       sweep_finished(other, other.heap.clean());
       const Releasing releasing = releasing_now(other, nullptr);
       guard.unlock();
       if (releasing != Releasing::kNever) other.backend->release(UINT64_MAX);
-      released += before - cache_.device.budget.reserved();
     });
-    return released != 0;
+    return cache_.device.budget.reserved() < before;
   }
 
   const Route& route_;
@@ -162,6 +179,7 @@ class Climb {
   absl::FunctionRef<void(Block*)> take_;
   Cache& cache_;
   Heap& heap_;
+  Polling polling_{.caller = &route_};
   std::shared_ptr<const Options> options_;
   bool has_changed_memory_ = false;
   uint64_t frees_seen_ = 0;
@@ -182,7 +200,8 @@ Block* best_fit(const Heap& heap, const Pool& pool, const Demand& demand, bool m
   return best;
 }
 
-Outcome climb_ladder(const Route& route, const Demand& demand, absl::FunctionRef<void(Block*)> take) {
+Outcome climb_ladder(const Route& route, const Demand& demand,
+                     absl::FunctionRef<void(Block*)> take) {
   Climb climb(route, demand, take);
   if (!climb.run()) return Outcome::kNoMemory;
   return climb.has_changed_memory() ? Outcome::kMiss : Outcome::kHit;

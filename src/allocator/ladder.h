@@ -14,6 +14,7 @@ struct Demand {
   Arena arena = Arena::kSmall;
   bool is_solitary = false;
   bool is_stable = false;
+  const PrivatePool* home = nullptr;  // whose idle blocks may serve it too
 
   // An idle block of this size holds the block at any address.
   uint64_t span() const { return size + saturating_sub(alignment, alignment_in(arena)); }
@@ -25,7 +26,9 @@ Block* best_fit(const Heap& heap, const Pool& pool, const Demand& demand, bool m
 enum class Outcome : uint8_t { kHit, kMiss, kNoMemory };
 
 // Finds memory for the demand and passes it to `take`, with the cache's lock held: an idle block in
-// the route's pool or the clean one, or a claimed block for a solitary demand. No lock may be held.
-Outcome climb_ladder(const Route& route, const Demand& demand, absl::FunctionRef<void(Block*)> take);
+// its home, the route's pool or the clean one, or a claimed block for a solitary demand. No lock
+// may be held.
+Outcome climb_ladder(const Route& route, const Demand& demand,
+                     absl::FunctionRef<void(Block*)> take);
 
 }  // namespace vram

@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "backend/backend.h"
 
@@ -17,16 +19,14 @@ class Loan {
   uint64_t bytes() const { return bytes_; }
   Context& context() const { return *context_; }
 
-  // Fails once the offer is withdrawn.
-  bool borrow() {
-    uint32_t state = state_;
-    while ((state & kWithdrawn) == 0 && !state_.compare_exchange_weak(state, state + 1)) {
-    }
-    return (state & kWithdrawn) == 0;
-  }
-  void give_back() { --state_; }
-  void withdraw() { state_ |= kWithdrawn; }
+  // A borrower is known by its connection. Fails once the offer is withdrawn.
+  bool borrow(int connection);
+  // Before the connection is closed.
+  void give_back(int connection);
+  // Does so for the borrowers that have hung up, without waiting for whoever serves them to notice.
+  void notice_departures();
 
+  void withdraw() { state_ |= kWithdrawn; }
   bool is_withdrawn() const { return (state_ & kWithdrawn) != 0; }
   bool is_borrowed() const { return (state_ & ~kWithdrawn) != 0; }
 
@@ -37,6 +37,8 @@ class Loan {
   uint64_t bytes_;
   std::shared_ptr<Context> context_;
   std::atomic<uint32_t> state_{0};  // borrowers, and kWithdrawn
+  std::mutex mutex_;
+  std::vector<int> connections_;
 };
 
 }  // namespace vram

@@ -26,7 +26,8 @@ bool is_live(const Block* block) { return block != nullptr && block->state == Bl
        address);
 }
 
-// Searches the caches whose contexts are alive. A dead one may list addresses that are now another's.
+// Searches the caches whose contexts are alive. A dead one may list addresses that are now
+// another's.
 template <typename Search>
 Cache* search_caches(Search search) {
   for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {

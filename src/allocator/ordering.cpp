@@ -10,8 +10,8 @@ namespace {
 // With a single marker that each free moved on, a busy stream would never be seen to pass any.
 constexpr size_t kMarkersInFlight = 3;
 
-// A marker that may be recorded again, or the count if a new one is needed. Two threads never record
-// the same event at once.
+// A marker that may be recorded again, or the count if a new one is needed. Two threads never
+// record the same event at once.
 size_t choose_marker(const Stream& stream, bool keep_newest) {
   const std::vector<Marker>& markers = stream.markers;
   const auto has_happened = [&](const Marker& marker) {

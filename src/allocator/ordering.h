@@ -13,8 +13,8 @@ namespace vram {
 // Returns a new stamp for the work queued so far.
 uint64_t mark(Cache& cache, Stream& stream, CUstream handle);
 
-// A point after the work queued so far on the route's stream. If no event can be recorded there now,
-// it gets its marker when one can.
+// A point after the work queued so far on the route's stream. If no event can be recorded there
+// now, it gets its marker when one can.
 Wait wait_after(const Route& route);
 
 struct Polling {

@@ -14,7 +14,7 @@ struct Situation {
   Room room;
   uint64_t total;
   uint64_t limit;
-  uint64_t outside;  // held by other libraries and processes
+  uint64_t outside;  // held by other processes, libraries and contexts
   bool is_capturing;
   BackendKind backend;
 };
@@ -25,13 +25,13 @@ std::string cause_of(const Situation& s, const Options& options) {
   if (live + s.bytes > s.total) return "Live blocks fill the device: free some, or ask for less";
   if (live + s.bytes > s.room.ceiling) {
     if (s.room.allowed >= s.room.device_free) {
-      return formatted("Other libraries and processes hold {}", readable_size(s.outside));
+      return formatted("Other processes, libraries and contexts hold {}", readable_size(s.outside));
     }
     if (options.limit.is_set() && live + s.bytes > s.limit) {
       return formatted("The limit option allows only {}", readable_size(s.limit));
     }
     return formatted("The headroom option keeps {} free",
-                       readable_size(options.headroom.of(s.total)));
+                     readable_size(options.headroom.of(s.total)));
   }
   if (live + s.usage.pooled.current + s.bytes > s.room.ceiling) {
     return "Graphs and private pools keep the rest: destroy or release some";
@@ -60,14 +60,16 @@ void fail_out_of_memory(const Route& route, uint64_t bytes) {
   const std::shared_ptr<const Options> options = current_options();
   cache.count(&Counters::failures, route.stream.get());
   const WorkScope scope(cache.context->handle());
-  const Room room = budget.room(*options);
+  Room room = budget.room(*options);
   std::unique_lock guard(cache.lock);
+  const uint64_t reserved = cache.heap.usage().reserved.current;
+  room.ceiling = reserved + room.available;
   const Situation s{bytes,
                     cache.heap.usage(),
                     room,
                     budget.total(),
                     budget.limit(*options),
-                    saturating_sub(budget.total(), room.device_free + budget.reserved()),
+                    saturating_sub(budget.total(), room.device_free + reserved),
                     releasing_now(cache, &route) == Releasing::kNever,
                     cache.backend->kind()};
   guard.unlock();

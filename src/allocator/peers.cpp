@@ -1,5 +1,7 @@
 #include "allocator/peers.h"
 
+#include <algorithm>
+
 #include "allocator/lookup.h"
 #include "allocator/registry.h"
 #include "allocator/route.h"
@@ -8,15 +10,22 @@
 namespace vram {
 namespace {
 
-std::shared_ptr<Context> context_of_range(uint64_t address, uint64_t bytes, const char* role) {
-  const FoundBlock found = find_block(address);
+FoundBlock block_with_range(uint64_t address, uint64_t bytes, const char* role) {
+  FoundBlock found = find_block(address);
   const uint64_t offset = address - reinterpret_cast<uint64_t>(found.info.base);
   if (bytes > saturating_sub(found.info.requested, offset)) {
     fail(VRAM_ERROR_INVALID_ARGUMENT,
          "a copy of {} bytes runs past the end of its {}, at offset {} of a {}-byte block", bytes,
          role, offset, found.info.requested);
   }
-  return found.context;
+  return found;
+}
+
+bool can_reach(const Context& context, const FoundBlock& block) {
+  const SpinGuard guard(block.cache->lock);
+  const std::vector<int>& peers = block.cache->peers;
+  return block.context->device() == context.device() ||
+         std::find(peers.begin(), peers.end(), context.device()) != peers.end();
 }
 
 }  // namespace
@@ -40,22 +49,35 @@ void enable_peer_access(int device_number, int peer) {
   for_each_open_cache(device, [&](Cache& cache) {
     const WorkScope scope(cache.context->handle());
     cache.backend->enable_peer(*peer_context);
+    const SpinGuard guard(cache.lock);
+    std::erase(cache.peers, peer);
+    cache.peers.push_back(peer);
   });
 }
 
 void copy(uint64_t destination, uint64_t source, uint64_t bytes, CUstream stream) {
   require_usable_process();
   if (bytes == 0) return;
-  const std::shared_ptr<Context> to = context_of_range(destination, bytes, "destination");
-  const std::shared_ptr<Context> from = context_of_range(source, bytes, "source");
-  const std::shared_ptr<Context> queue = context_of(StreamName::raw(stream), to->device(), to);
+  const FoundBlock to = block_with_range(destination, bytes, "destination");
+  const FoundBlock from = block_with_range(source, bytes, "source");
+  const std::shared_ptr<Context> queue =
+      context_of(StreamName::raw(stream), to.context->device(), to.context);
   const ContextScope scope(queue->handle());
-  if (to == from && to == queue) {
-    cu.memcpy_on_device_async(destination, source, bytes, stream);
-  } else {
-    // A plain copy cannot tell where virtual or pool memory is, unless there is peer access.
-    cu.memcpy_peer_async(destination, to->handle(), source, from->handle(), bytes, stream);
+  if (to.context != queue || from.context != queue) {
+    // A plain copy cannot tell where virtual or pool memory is, unless there is peer access. This
+    // one can, but CUDA does not promise that it can be captured.
+    if (mode_of(stream) == StreamMode::kOrdered) {
+      return cu.memcpy_peer_async(destination, to.context->handle(), source, from.context->handle(),
+                                  bytes, stream);
+    }
+    if (!can_reach(*queue, to) || !can_reach(*queue, from)) {
+      fail(VRAM_ERROR_CAPTURE,
+           "a copy between devices can be captured only if device {} has access to both blocks: "
+           "call vram_enable_peer_access before the capture",
+           queue->device());
+    }
   }
+  cu.memcpy_on_device_async(destination, source, bytes, stream);
 }
 
 std::shared_ptr<Loan> lend(uint64_t address) {
@@ -68,7 +90,8 @@ std::shared_ptr<Loan> lend(uint64_t address) {
     return notes->loan;
   }
   guard.unlock();
-  auto loan = std::make_shared<Loan>(cache.backend->share(&block), block.requested(), cache.context);
+  auto loan =
+      std::make_shared<Loan>(cache.backend->share(&block), block.requested(), cache.context);
   guard.lock();
   return cache.notes.of(live_block(cache, address)).loan = std::move(loan);
 }

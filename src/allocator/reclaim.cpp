@@ -17,18 +17,27 @@ bool is_over(const Hold& hold) {
          std::all_of(waits.begin(), waits.end(), [](const Wait& wait) { return wait.is_over(); });
 }
 
-// A freeing stream needs no waiting for by its own later work. The stamp must have its marker, or be
-// able to get one, or the block could never leave that stream's pool.
+// A freeing stream needs no waiting for by its own later work. The stamp must have its marker, or
+// be able to get one, or the block could never leave that stream's pool.
 std::optional<uint64_t> stamp_on_freeing_stream(const Hold& hold) {
   uint64_t stamp = 0;
   for (const Wait& wait : hold.notes.waits) {
     if (wait.is_over()) continue;
-    const Stream& stream = *wait.stream;
-    const bool can_be_marked = stream.registrations != 0 || stream.is_whole_context;
-    if (wait.stream != hold.freed_on || !(wait.has_marker() || can_be_marked)) return std::nullopt;
+    if (wait.stream != hold.freed_on) return std::nullopt;
+    if (!wait.has_marker() && wait.stream->registrations == 0) return std::nullopt;
     stamp = std::max(stamp, wait.stamp);
   }
   return stamp;
+}
+
+void notice_departed_importers(Cache& cache) {
+  std::vector<std::shared_ptr<Loan>> loans;
+  std::unique_lock guard(cache.lock);
+  for (const Hold& hold : cache.holds) {
+    if (hold.notes.loan && hold.notes.loan->is_borrowed()) loans.push_back(hold.notes.loan);
+  }
+  guard.unlock();
+  for (const auto& loan : loans) loan->notice_departures();
 }
 
 void release_solitary_blocks(Cache& cache) {
@@ -77,13 +86,14 @@ bool try_to_end(Cache& cache, Hold& hold) {
   return true;
 }
 
-void sweep_finished(Cache& cache, const Pool& keeper) {
+void sweep_finished(Cache& cache, const Pool& keeper, std::optional<Arena> only) {
   Heap& heap = cache.heap;
   std::vector<Block*> finished;
   heap.for_each_cache_pool([&](const Pool& pool) {
     if (&pool == &keeper || &pool == &heap.clean()) return;
     pool.for_each_idle([&](Block* block) {
-      if (heap.is_finished(block)) finished.push_back(block);
+      if (heap.is_finished(block) && block->arena == only.value_or(block->arena))
+        finished.push_back(block);
     });
   });
   for (Block* block : finished) heap.refile(block, heap.clean(), 0);
@@ -125,15 +135,16 @@ bool shorten_delay(Cache& cache, uint64_t bytes) {
 }
 
 Releasing releasing_now(const Cache& cache, const Route* caller) {
-  const bool is_sure = !cache.captures.announcements.empty() ||
-                       (caller != nullptr && (caller->is_in_capture() ||
-                                              caller->mode == StreamMode::kBlocked));
+  const bool is_sure =
+      !cache.captures.announcements.empty() ||
+      (caller != nullptr && (caller->is_in_capture() || caller->mode == StreamMode::kBlocked));
   if (is_sure) return Releasing::kNever;
   return may_be_capturing(cache) ? Releasing::kUnderPressure : Releasing::kFreely;
 }
 
 void reclaim(Cache& cache, const Polling& polling) {
   drop_dead_graphs(cache);
+  notice_departed_importers(cache);
   poll(cache, polling);
   std::unique_lock guard(cache.lock);
   std::erase_if(cache.holds, [&](Hold& hold) { return try_to_end(cache, hold); });

@@ -15,7 +15,8 @@ void settle_uses(Cache& cache, const Use& use) {
   {
     const SpinGuard guard(cache.lock);
     const std::vector<Notes>& all = cache.notes.all();
-    if (std::none_of(all.begin(), all.end(), [&](const Notes& n) { return n.has_use(use); })) return;
+    if (std::none_of(all.begin(), all.end(), [&](const Notes& n) { return n.has_use(use); }))
+      return;
   }
   if (!cache.context->is_alive()) return;
   const Route route(cache, StreamName::raw(use.handle.value), use.context);
@@ -46,19 +47,20 @@ void drop_registration(Stream& stream) {
 
 Stream* register_stream(int device, CUstream handle) {
   if (handle == CU_STREAM_PER_THREAD) {
-    fail(VRAM_ERROR_INVALID_ARGUMENT,
-         "the per-thread default stream cannot be registered, since its handle means another stream "
-         "on each thread: use vram_alloc and vram_free with it");
+    fail(
+        VRAM_ERROR_INVALID_ARGUMENT,
+        "the per-thread default stream cannot be registered, since its handle means another stream "
+        "on each thread: use vram_alloc and vram_free with it");
   }
   const StreamName name = StreamName::raw(handle);
   Cache& cache = cache_of(name, device);
   const Route route(cache, name, cache.context);
   const SpinGuard guard(cache.lock);
   // Only a stream that we may keep is sure to be the one that we last saw with its handle.
-  const bool is_known = route.mode == StreamMode::kOrdered ||
-                        (route.stream && (route.stream->registrations != 0 ||
-                                          route.stream->announcements != 0 ||
-                                          route.handle.is_legacy()));
+  const bool is_known =
+      route.mode == StreamMode::kOrdered ||
+      (route.stream && (route.stream->registrations != 0 || route.stream->announcements != 0 ||
+                        route.handle.is_legacy()));
   if (!is_known) {
     fail(VRAM_ERROR_CAPTURE,
          "a stream cannot be registered during a capture: register it, or announce it with "

@@ -45,7 +45,7 @@ constinit int device_count = 0;
   });
 }
 
-void open(Cache& cache, const std::shared_ptr<Context>& context) {
+void open_cache(Cache& cache, const std::shared_ptr<Context>& context) {
   const WorkScope scope(context->handle());
   auto whole_context = std::make_shared<Stream>();
   whole_context->cache = &cache;
@@ -64,7 +64,7 @@ void open(Cache& cache, const std::shared_ptr<Context>& context) {
   cache.context = context;
 }
 
-void close(Cache& cache) {
+void close_cache(Cache& cache) {
   log(LogLevel::kInfo, "device {}: its context was reset or destroyed", cache.device.ordinal);
   {
     const SpinGuard guard(cache.lock);
@@ -94,6 +94,7 @@ void close(Cache& cache) {
   cache.captures.announcements.clear();
   cache.captures.open_count = 0;
   cache.holds.clear();
+  cache.peers.clear();
   cache.notes = {};
   cache.counters = {};
   cache.has_unordered_frees = false;
@@ -140,8 +141,9 @@ Device& device_at(int ordinal) {
   start_driver();
   if (Device* device = used_device(ordinal)) return *device;
   if (ordinal < 0 || ordinal >= std::min(device_count, kMostDevices)) {
-    fail(VRAM_ERROR_NO_DEVICE, "there is no device {}: the driver sees {} device{}, numbered from 0",
-         ordinal, device_count, device_count == 1 ? "" : "s");
+    fail(VRAM_ERROR_NO_DEVICE,
+         "there is no device {}: the driver sees {} device{}, numbered from 0", ordinal,
+         device_count, device_count == 1 ? "" : "s");
   }
   size_t total = 0;
   cu.device_total_mem(&total, ordinal);
@@ -161,7 +163,7 @@ Cache& cache_for(const std::shared_ptr<Context>& context) {
     cache = find_cache(*context);
     if (cache == nullptr) {
       cache = &vacant_cache(device);
-      open(*cache, context);
+      open_cache(*cache, context);
     }
   }
   device.recent = cache;
@@ -174,7 +176,7 @@ void for_each_open_cache(Device& device, absl::FunctionRef<void(Cache&)> visit) 
     if (cache->context->is_alive()) {
       visit(*cache);
     } else {
-      close(*cache);
+      close_cache(*cache);
     }
   }
 }
@@ -195,9 +197,10 @@ void configure(std::string_view settings) {
     for_each_device(VRAM_ALL_DEVICES, [&](Device& device) {
       const std::lock_guard device_guard(device.mutex);
       for_each_open_cache(device, [&](Cache&) {
-        fail(VRAM_ERROR_INVALID_OPTION,
-             "option {} cannot change while device {} is in use: set it before the first allocation",
-             name, device.ordinal);
+        fail(
+            VRAM_ERROR_INVALID_OPTION,
+            "option {} cannot change while device {} is in use: set it before the first allocation",
+            name, device.ordinal);
       });
     });
   }

@@ -66,7 +66,8 @@ std::shared_ptr<Context> context_of(const StreamName& name, int device,
     return name.registered->context;
   }
   if (!name.is_none && !StreamHandle::of(name.handle).is_default()) {
-    return Context::of_stream(name.handle, [&] { return usual ? usual : Context::primary(device); });
+    return Context::of_stream(name.handle,
+                              [&] { return usual ? usual : Context::primary(device); });
   }
   if (usual != nullptr && name.is_none) return usual;
   if (std::shared_ptr<Context> current = Context::current_on(device)) return current;

@@ -27,8 +27,8 @@ enum class StreamMode : uint8_t {
   kRuined,  // in a capture that has been invalidated
 };
 
-// The context that a named stream is in, for memory on `device`. With `usual`, a default stream or no
-// stream means that context, unless the thread has another one on the same device current.
+// The context that a named stream is in, for memory on `device`. With `usual`, a default stream or
+// no stream means that context, unless the thread has another one on the same device current.
 std::shared_ptr<Context> context_of(const StreamName& name, int device,
                                     const std::shared_ptr<Context>& usual = nullptr);
 
@@ -44,7 +44,9 @@ class Route {
     return mode == StreamMode::kCapturing || mode == StreamMode::kRuined;
   }
   // The pool whose idle blocks the call may take though their work has not finished.
-  Pool& own_pool() const { return mode == StreamMode::kOrdered ? stream->pool : cache.heap.clean(); }
+  Pool& own_pool() const {
+    return mode == StreamMode::kOrdered ? stream->pool : cache.heap.clean();
+  }
   // The pool that its blocks are booked to.
   Pool& account() const {
     return stream != nullptr && mode != StreamMode::kUnordered ? stream->pool : cache.heap.clean();
@@ -54,8 +56,8 @@ class Route {
   std::shared_ptr<Context> context;
   StreamHandle handle;
   StreamMode mode = StreamMode::kOrdered;
-  // A capturing stream cannot be asked who it is. Then this is the last one seen with its handle, if
-  // there is one, which may be a stream that has since been destroyed.
+  // A capturing stream cannot be asked who it is. Then this is the last one seen with its handle,
+  // if there is one, which may be a stream that has since been destroyed.
   std::shared_ptr<Stream> stream;
 
  private:

@@ -26,14 +26,15 @@ constexpr auto kGauges = std::to_array<Field<vram_gauge>>({{"requested", &vram_s
                                                            {"pending", &vram_stats::pending},
                                                            {"pooled", &vram_stats::pooled},
                                                            {"pinned", &vram_stats::pinned}});
-constexpr auto kCounts = std::to_array<Field<uint64_t>>({{"live_blocks", &vram_stats::live_blocks},
-                                                         {"hits", &vram_stats::hits},
-                                                         {"misses", &vram_stats::misses},
-                                                         {"failures", &vram_stats::failures},
-                                                         {"driver_calls", &vram_stats::driver_calls},
-                                                         {"host_waits", &vram_stats::host_waits},
-                                                         {"stream_waits", &vram_stats::stream_waits},
-                                                         {"pages_moved", &vram_stats::pages_moved}});
+constexpr auto kCounts =
+    std::to_array<Field<uint64_t>>({{"live_blocks", &vram_stats::live_blocks},
+                                    {"hits", &vram_stats::hits},
+                                    {"misses", &vram_stats::misses},
+                                    {"failures", &vram_stats::failures},
+                                    {"driver_calls", &vram_stats::driver_calls},
+                                    {"host_waits", &vram_stats::host_waits},
+                                    {"stream_waits", &vram_stats::stream_waits},
+                                    {"pages_moved", &vram_stats::pages_moved}});
 
 vram_gauge gauge(uint64_t current, uint64_t peak) { return {current, std::max(current, peak)}; }
 vram_gauge gauge(const Gauge& from) { return gauge(from.current, from.peak); }
@@ -120,11 +121,11 @@ std::string json_members(const vram_stats& stats) {
   std::string json;
   for (const auto& [name, member] : kGauges) {
     json += formatted(R"("{}":{{"current":{},"peak":{}}},)", name, (stats.*member).current,
-                        (stats.*member).peak);
+                      (stats.*member).peak);
   }
   for (const auto& [name, member] : kCounts) json += formatted(R"("{}":{},)", name, stats.*member);
   return json + formatted(R"("largest_block":{},"fragmentation":{})", stats.largest_block,
-                            stats.fragmentation);
+                          stats.fragmentation);
 }
 
 // Empty for a device that is not in use.
@@ -147,7 +148,7 @@ std::string device_json(Device& device) {
     parts.push_back(formatted(R"({{"stream_id":{},{}}})", id, json_members(of_stream)));
   }
   return formatted(R"({{"device":{},"backend":"{}",{},"streams":[{}]}})", device.ordinal, backend,
-                     json_members(stats), fmt::join(parts, ","));
+                   json_members(stats), fmt::join(parts, ","));
 }
 
 }  // namespace

@@ -32,7 +32,8 @@ class StreamTable {
 
   // Raw streams are destroyed without a word, so the table is weeded whenever it has doubled.
   bool is_crowded() const { return streams_.size() >= crowded_size_; }
-  // Removes the streams that hold nothing, for the caller to destroy once it has let go of the lock.
+  // Removes the streams that hold nothing, for the caller to destroy once it has let go of the
+  // lock.
   std::vector<std::shared_ptr<Stream>> remove_unused(Heap& heap);
 
   const std::vector<std::shared_ptr<Stream>>& all() const { return streams_; }

@@ -7,8 +7,8 @@
 namespace vram {
 namespace {
 
-// A block freed in a capture also awaits the work queued on that stream before it. If the stream has
-// not been seen since, only a context-wide marker can tell when that is over.
+// A block freed in a capture also awaits the work queued on that stream before it. If the stream
+// has not been seen since, only a context-wide marker can tell when that is over.
 void widen_unmarked_waits(Cache& cache) {
   for (Hold& hold : cache.holds) {
     if (is_held_beyond_streams(hold)) continue;

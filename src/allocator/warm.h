@@ -1,6 +1,6 @@
 // The warm path: constant time, no host allocation, no memory-changing driver call. Each function
-// either does all of its job or changes nothing, and leaves the rest and all errors to allocate.h and
-// free.h.
+// either does all of its job or changes nothing, and leaves the rest and all errors to allocate.h
+// and free.h.
 #pragma once
 
 #include "allocator/cache.h"

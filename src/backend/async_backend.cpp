@@ -75,14 +75,20 @@ Shareable AsyncBackend::share(const Block* block) {
   return SegmentBackend::share(block);
 }
 
-// Pool memory outlives its context. cuMemFree takes it without a stream.
+// Pool memory outlives its context. cuMemFree takes it without a stream, but needs some context:
+// one of our own, for a moment, leaves the program's as it found them.
 void AsyncBackend::abandon() {
+  CUcontext borrowed = nullptr;
   for (const Segment& segment : heap_.segments()) {
-    if (segment.first != nullptr && !segment.is_solitary) {
-      cu.mem_free.insist(segment.extent_at(segment.base)->handle);
+    if (segment.first == nullptr || segment.is_solitary) continue;
+    const CUdeviceptr memory = segment.extent_at(segment.base)->handle;
+    if (cu.mem_free.insist(memory)) continue;
+    if (borrowed == nullptr && cu.ctx_create.insist(&borrowed, 0U, context_.device())) {
+      cu.mem_free.insist(memory);
     }
   }
   cu.mem_pool_destroy.insist(pool_);
+  if (borrowed != nullptr) cu.ctx_destroy.insist(borrowed);
 }
 
 }  // namespace vram

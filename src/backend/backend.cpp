@@ -35,10 +35,11 @@ BackendChoice choose_backend(const Ground& ground, const Options& options) {
     fail(VRAM_ERROR_UNSUPPORTED, "backend vmm does not work on device {}: {}. Use backend:auto",
          ground.context.device(), probe.why);
   }
-  return {std::make_unique<VmmBackend>(ground, *probe.support, options.min_handle),
-          options.backend == BackendKind::kVmm
-              ? kAskedFor
-              : "the device passed a probe of the virtual memory calls, so idle pages can be moved"};
+  return {
+      std::make_unique<VmmBackend>(ground, probe, options.min_handle),
+      options.backend == BackendKind::kVmm
+          ? kAskedFor
+          : "the device passed a probe of the virtual memory calls, so idle pages can be moved"};
 }
 
 }  // namespace vram

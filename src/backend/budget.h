@@ -9,9 +9,9 @@ namespace vram {
 
 // How much more may be reserved, at one moment.
 struct Room {
-  uint64_t allowed = 0;      // by the limit and the headroom
-  uint64_t available = 0;    // the part of that which the device has free
-  uint64_t ceiling = 0;      // what is reserved already, plus what is available
+  uint64_t allowed = 0;    // by the limit and the headroom
+  uint64_t available = 0;  // the part of that which the device has free
+  uint64_t ceiling = 0;    // what is reserved already, plus what is available
   uint64_t device_free = 0;
 };
 

@@ -4,27 +4,29 @@
 
 #include <algorithm>
 
-#include "backend/tune.h"
 #include "base/error.h"
 
 namespace vram {
 namespace {
 
 // Blocks of a few pages share a segment: alone, each would waste much of its last page.
-#define kSharedSegment (uint64_t(TUNE(SHARED, 20)) * kMiB)
+constexpr uint64_t kSharedSegment = 20 * kMiB;
+// A segment this small beside the device costs less to pin than to keep trading.
+constexpr uint64_t kSharedPerCeiling = 600;
+constexpr uint64_t kLargestShared = 64 * kMiB;
+// Each trade frees a segment, which waits for the device, so this is far looser than for page
+// moves.
+constexpr double kSlack = 0.06;
 
 }  // namespace
 
 SegmentBackend::SegmentBackend(const Ground& ground, uint64_t page)
-    : Backend(ground, page), thrift_(TUNE(SSLACK, 0.12)) {
-  const SpinGuard guard(lock_);
-  heap_.set_split_rule({.shared_size = std::max(round_up(kSharedSegment, page), uint64_t(TUNE(ANY, 20)) * kMiB), .ratio = uint64_t(TUNE(RATIO, 4))});
-}
+    : Backend(ground, page), thrift_(kSlack, 4 * kSharedSegment) {}
 
 Block* SegmentBackend::provide(const Need& need) {
   const uint64_t least = round_up(need.size, page_);
-  const bool is_shared = need.arena == Arena::kLarge && need.size < kSharedSegment / 2;
-  const uint64_t wanted = is_shared ? round_up(kSharedSegment, page_) : least;
+  const uint64_t shared = round_up(kSharedSegment, page_);
+  const uint64_t wanted = need.arena == Arena::kLarge && need.size < shared / 2 ? shared : least;
   if (need.releasing == Releasing::kFreely) {
     std::unique_lock guard(lock_);
     const uint64_t excess = thrift_.bytes_to_recycle(heap_, need.size, wanted);
@@ -32,6 +34,11 @@ Block* SegmentBackend::provide(const Need& need) {
     release(excess);
   }
   const Room room = make_room(least, need);
+  {
+    const SpinGuard guard(lock_);
+    const uint64_t cheap_to_pin = std::min(room.ceiling / kSharedPerCeiling, kLargestShared);
+    heap_.set_split_rule({room.ceiling, std::max(shared, cheap_to_pin)});
+  }
   const uint64_t alignment = alignment_in(need.arena);
   Block* block = nullptr;
   if (wanted > least && room.available >= wanted) {
@@ -93,14 +100,13 @@ uint64_t SegmentBackend::releasable_bytes() {
   return bytes;
 }
 
-// The smallest segment that is enough, else the largest: the fewest calls for the least loss.
-Block* SegmentBackend::claim_segment_to_release(uint64_t bytes) {
+// The largest: it takes the fewest calls, and would pin the most if it were split.
+Block* SegmentBackend::claim_segment_to_release() {
   const SpinGuard guard(lock_);
   const std::vector<Block*> blocks = releasable_segments();
   if (blocks.empty()) return nullptr;
-  Block* best = *std::min_element(blocks.begin(), blocks.end(), [&](const Block* a, const Block* b) {
-    return std::min(a->size, b->size) >= bytes ? a->size < b->size : a->size > b->size;
-  });
+  Block* best = *std::max_element(blocks.begin(), blocks.end(),
+                                  [](const Block* a, const Block* b) { return a->size < b->size; });
   heap_.claim(best);
   return best;
 }
@@ -108,7 +114,7 @@ Block* SegmentBackend::claim_segment_to_release(uint64_t bytes) {
 uint64_t SegmentBackend::release(uint64_t bytes) {
   uint64_t released = 0;
   while (released < bytes) {
-    Block* block = claim_segment_to_release(bytes - released);
+    Block* block = claim_segment_to_release();
     if (block == nullptr) break;
     absl::Cleanup put_back = [&] {
       const SpinGuard guard(lock_);

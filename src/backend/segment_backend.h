@@ -28,7 +28,7 @@ class SegmentBackend : public Backend {
  private:
   Block* add_segment(uint64_t size, uint64_t alignment, Arena arena, bool is_solitary);
   std::vector<Block*> releasable_segments() const;
-  Block* claim_segment_to_release(uint64_t bytes);
+  Block* claim_segment_to_release();
 
   Thrift thrift_;
 };

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 
-#include "backend/tune.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -14,14 +13,19 @@ namespace vram {
 namespace {
 
 constexpr uint64_t kSmallReservation = 4 * kGiB;
+constexpr double kSlack = 0.003;
+// A move leaves the pinned ends of a hole behind. For less than a few handles that loses more than
+// it gains.
+constexpr uint64_t kLeastSlack = 72 * kMiB;
 
 }  // namespace
 
-VmmBackend::VmmBackend(const Ground& ground, const VmmSupport& support, uint64_t least_page)
-    : Backend(ground, std::max(least_page, support.granularity)),
-      support_(support),
+VmmBackend::VmmBackend(const Ground& ground, const VmmProbe& probe, uint64_t least_page)
+    : Backend(ground, std::max(least_page, probe.support->granularity)),
+      support_(*probe.support),
       access_{read_write_access(ground.context.device())},
-      thrift_(TUNE(SLACK, 0.007)) {}
+      thrift_(kSlack, kLeastSlack),
+      still_mapped_(probe.still_mapped) {}
 
 Block* VmmBackend::provide(const Need& need) {
   Room room = budget_.room(need.options);
@@ -35,16 +39,14 @@ Block* VmmBackend::provide(const Need& need) {
       continue;
     }
     if (site->missing == 0) {  // another thread has just freed enough
-      Block* block = site->left != nullptr ? site->left : site->right;
-      heap_.claim(block);
-      return block;
+      heap_.claim(site->anchor);
+      return site->anchor;
     }
     if (site->missing > room.available + heap_.usage().cached()) return nullptr;
     if (!to_recycle) to_recycle = thrift_.bytes_to_recycle(heap_, need.size, site->missing);
     Plan plan = make_plan(heap_, need, *site, {page_, *to_recycle, room});
 
-    if (plan.to_trade && need.releasing != Releasing::kNever &&
-        heap_.is_finished(plan.to_trade->source) &&
+    if (plan.to_trade && heap_.is_finished(plan.to_trade->source) &&
         !is_mapped_twice(plan.to_trade->extent.handle)) {
       std::vector<Piece> traded = {*plan.to_trade};
       claim_sources(traded);
@@ -65,8 +67,8 @@ Block* VmmBackend::provide(const Need& need) {
   }
 }
 
-// Twice the device leaves room to move pages in. More is reserved when live blocks leave no gap wide
-// enough, and less when the system will not give that much.
+// Twice the device leaves room to move pages in. More is reserved when live blocks leave no gap
+// wide enough, and less when the system will not give that much.
 bool VmmBackend::reserve_addresses(const Need& need) {
   const uint64_t least = round_up(need.size, page_);
   const uint64_t wanted = need.arena == Arena::kSmall ? kSmallReservation : 2 * budget_.total();
@@ -89,10 +91,8 @@ Block* VmmBackend::claim_for(const Site& site, Plan& plan) {
   heap_.reserve_nodes(2 * plan.pieces.size() + 2);
   stale_.reserve(stale_.size() + plan.pieces.size());
   claim_sources(plan.pieces);
-  for (Block* neighbour : {site.left, site.right}) {
-    if (neighbour != nullptr) heap_.claim(neighbour);
-  }
-  const uint64_t begin = site.begin(plan.bytes);
+  if (site.anchor != nullptr) heap_.claim(site.anchor);
+  const uint64_t begin = site.grows_downward() ? site.gap->end() - plan.bytes : site.gap->address;
   return heap_.claim_part(site.gap, begin, begin + plan.bytes);
 }
 
@@ -150,9 +150,7 @@ Block* VmmBackend::commit(const Need& need, const Site& site, const Plan& plan, 
     heap_.add_extent(range->segment, {address, piece.extent.size, piece.extent.handle});
     address += piece.extent.size;
   }
-  for (Block* neighbour : {site.left, site.right}) {
-    if (neighbour != nullptr) heap_.file(neighbour, need.pool, neighbour->stamp);
-  }
+  if (site.anchor != nullptr) heap_.file(site.anchor, need.pool, site.anchor->stamp);
   Block* block = heap_.file(range, need.pool, stamp);
   heap_.claim(block);
   return block;
@@ -163,8 +161,7 @@ void VmmBackend::undo(const Site& site, const Plan& plan, Block* range, size_t m
   const auto put_back = [&](Block* block) {
     if (block != nullptr) heap_.file(block, heap_.pool_of(block), block->stamp);
   };
-  put_back(site.left);
-  put_back(site.right);
+  put_back(site.anchor);
   for (const Piece& piece : plan.pieces) put_back(piece.source);
   // No work has touched the new mappings, so they are stale at once.
   heap_.reserve_nodes(mapped);
@@ -208,13 +205,13 @@ Block* VmmBackend::provide_solitary(const Need& need, uint64_t alignment, bool /
   counted(cu.mem_address_reserve)(&base, size, std::max(unit, alignment), CUdeviceptr{0}, 0ULL);
   absl::Cleanup free_base = [&] { free_addresses(base, size); };
   counted(cu.mem_map)(base, size, size_t{0}, handle, 0ULL);
-  absl::Cleanup unmap = [&] { counted(cu.mem_unmap).insist(base, size); };
+  std::move(free_base).Cancel();
+  absl::Cleanup unmap = [&] { unmap_reservation({base, size}); };
   set_access(base, size, access_);
 
   const SpinGuard guard(lock_);
   Block* block = heap_.add_segment({base, size, handle}, need.arena, true);
   std::move(unmap).Cancel();
-  std::move(free_base).Cancel();
   std::move(release).Cancel();
   return block;
 }

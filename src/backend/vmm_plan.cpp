@@ -1,49 +1,105 @@
 #include "backend/vmm_plan.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "backend/tune.h"
+#include "backend/thrift.h"
 
 namespace vram {
 namespace {
 
-uint64_t size_of(const Block* block) { return block != nullptr ? block->size : 0; }
-
-// Largest first. Among equals, those of small holes, so that large holes stay whole.
-std::vector<Piece> list_donors(const Heap& heap, const Need& need, const Site& site, uint64_t page) {
-  std::vector<Piece> donors;
-  heap.for_each_cache_pool([&](const Pool& pool) {
-    for (const FreeIndex& index : pool.indexes) {
-      index.for_each(page, [&](Block* block) {
-        if (need.can_use(block) && block != site.left && block != site.right) {
-          list_whole_handles(heap, block, donors);
-        }
-      });
-    }
-  });
-  std::stable_sort(donors.begin(), donors.end(),
-                   [](const Piece& a, const Piece& b) { return a.extent.size > b.extent.size; });
-  return donors;
-}
+// The driver charges by the handle, and a live block pins the handle under each of its ends. So
+// handles are as large as max_handle allows, except where what they pin would hurt:
+// near the limit,
+constexpr uint64_t kHandlesInRoom = 2048;
+// and once the program has shown that it scatters lasting blocks among passing ones.
+constexpr uint64_t kPinnedPerDemand = 50;
+constexpr uint64_t kPinnedThatMatters = 100 * kMiB;
+constexpr uint64_t kFineHandle = 8 * kMiB;
+// Small requests are served by growing in steps of this share of demand, not page by page.
+constexpr uint64_t kStepsPerDemand = 128;
+// Less idle memory than this among small blocks is their working set.
+constexpr uint64_t kSmallWorkingPages = 16;
 
 struct HandleSizes {
-  uint64_t least;  // growth comes in steps of this
+  uint64_t step;
   uint64_t most;
 };
 
 HandleSizes handle_sizes(const Heap& heap, const Need& need, const Site& site,
                          const PlanLimits& limits) {
   const uint64_t page = limits.page;
-  const auto within = [&](double size, uint64_t most) {
-    return std::clamp(std::bit_floor(uint64_t(size)), page, std::max(page, most));
-  };
   if (need.arena == Arena::kSmall) return {page, page};
-  const uint64_t demand = std::max(heap.high_water(), heap.usage().allocated.current + need.size);
-  uint64_t most = within(limits.room.ceiling / TUNE(CEIL, 1024), need.options.max_handle);
-  most = within(std::max(demand / TUNE(MOST, 128), need.size / TUNE(REQ, 16)), most);
-  most = within(saturating_sub(limits.room.available, site.missing) / TUNE(NEAR, 64), most);
-  return {within(demand / TUNE(LEAST, 512), std::min(most, uint64_t(TUNE(LEASTMAX, 32)) * kMiB)), most};
+  const auto pages_of = [&](uint64_t size) { return std::max(page, round_down(size, page)); };
+  const uint64_t demand = demand_with(heap, need.size);
+  uint64_t most = std::min(need.options.max_handle,
+                           saturating_sub(limits.room.available, site.missing) / kHandlesInRoom);
+  if (heap.usage().pinned() > std::max(kPinnedThatMatters, demand / kPinnedPerDemand)) {
+    most = std::min(most, kFineHandle);
+  }
+  return {pages_of(std::min(most, demand / kStepsPerDemand)), pages_of(most)};
+}
+
+// Largest first. Among equals, those of small holes, so that large holes stay whole.
+std::vector<Piece> list_donors(const Heap& heap, const Need& need, const Site& site, uint64_t page,
+                               bool is_forced) {
+  std::vector<Piece> donors;
+  heap.for_each_cache_pool([&](const Pool& pool) {
+    for (const Arena arena : {Arena::kSmall, Arena::kLarge}) {
+      const bool is_spared = arena == Arena::kSmall && !is_forced;
+      pool.index(arena).for_each(is_spared ? kSmallWorkingPages * page : page, [&](Block* block) {
+        if (need.can_use(block) && block != site.anchor) list_whole_handles(heap, block, donors);
+      });
+    }
+  });
+  sort_largest_first(donors);
+  return donors;
+}
+
+void add_piece(Plan& plan, const Piece& piece) {
+  plan.pieces.push_back(piece);
+  plan.bytes += piece.extent.size;
+}
+
+void add_moves(Plan& plan, const Heap& heap, const Need& need, const Site& site,
+               const PlanLimits& limits, const HandleSizes& sizes) {
+  const uint64_t must_move =
+      saturating_sub(site.missing, round_down(limits.room.available, limits.page));
+  const uint64_t to_move = std::min(site.missing, std::max(must_move, limits.to_recycle));
+  if (to_move == 0) return;
+  std::optional<Piece> oversized;  // the smallest that reaches past what is missing
+  for (const Piece& donor : list_donors(heap, need, site, limits.page, must_move != 0)) {
+    if (plan.bytes >= to_move) return;
+    if (plan.bytes + donor.extent.size <= site.missing) {
+      add_piece(plan, donor);
+    } else if (!oversized || donor.extent.size < oversized->extent.size) {
+      oversized = donor;
+    }
+  }
+  if (!oversized || plan.bytes >= to_move) return;
+
+  const uint64_t bytes_with_it = plan.bytes + oversized->extent.size;
+  const bool is_forced = plan.bytes < must_move;
+  const bool is_last_resort = is_forced && need.releasing == Releasing::kNever;
+  if (bytes_with_it <= site.gap->size && (oversized->extent.size <= sizes.most || is_last_resort)) {
+    add_piece(plan, *oversized);
+  } else if (need.releasing == Releasing::kFreely ? is_forced || limits.to_recycle >= bytes_with_it
+                                                  : is_forced && !is_last_resort) {
+    plan.to_trade = oversized;
+  }
+}
+
+void add_new_handles(Plan& plan, const Site& site, const PlanLimits& limits,
+                     const HandleSizes& sizes) {
+  while (plan.bytes < site.missing) {
+    const uint64_t remaining = site.missing - plan.bytes;
+    const uint64_t steps = (remaining + sizes.step - 1) / sizes.step;
+    uint64_t size = std::min(sizes.most, steps * sizes.step);
+    if (plan.bytes + size > site.gap->size || plan.new_bytes + size > limits.room.available) {
+      size = std::min(size, remaining);
+    }
+    add_piece(plan, {.extent = {.size = size}});
+    plan.new_bytes += size;
+  }
 }
 
 }  // namespace
@@ -56,22 +112,23 @@ void list_whole_handles(const Heap& heap, Block* block, std::vector<Piece>& piec
   });
 }
 
+void sort_largest_first(std::vector<Piece>& pieces) {
+  std::stable_sort(pieces.begin(), pieces.end(),
+                   [](const Piece& a, const Piece& b) { return a.extent.size > b.extent.size; });
+}
+
 std::optional<Site> choose_site(Heap& heap, const Need& need, uint64_t page) {
   std::optional<Site> best;
-  const auto consider = [&](Block* gap, Block* left, Block* right) {
-    const uint64_t lacking = saturating_sub(need.size, size_of(left) + size_of(right));
-    uint64_t missing = round_up(lacking, page);
-    if (missing > gap->size) return;
-    if (left != nullptr && right != nullptr) missing = gap->size;
-    if (!best || missing < best->missing) best = Site{gap, left, right, missing};
-  };
   // Gaps come smallest first, so that ties keep the addresses in use compact.
   heap.gaps().index(need.arena).for_each(0, [&](Block* gap) {
-    Block* left = need.can_use(gap->before) ? gap->before : nullptr;
-    Block* right = need.can_use(gap->after) ? gap->after : nullptr;
-    if (left != nullptr && right != nullptr && TUNE(BRIDGE, 1)) consider(gap, left, right);
-    consider(gap, left, nullptr);
-    if (right != nullptr && TUNE(RIGHT, 1)) consider(gap, nullptr, right);
+    for (Block* neighbour : {gap->before, gap->after}) {
+      Block* anchor = need.can_use(neighbour) ? neighbour : nullptr;
+      const uint64_t at_hand = anchor != nullptr ? anchor->size : 0;
+      const uint64_t missing = round_up(saturating_sub(need.size, at_hand), page);
+      if (missing <= gap->size && (!best || missing < best->missing)) {
+        best = Site{gap, anchor, missing};
+      }
+    }
   });
   return best;
 }
@@ -79,50 +136,11 @@ std::optional<Site> choose_site(Heap& heap, const Need& need, uint64_t page) {
 Plan make_plan(const Heap& heap, const Need& need, const Site& site, const PlanLimits& limits) {
   Plan plan;
   const HandleSizes sizes = handle_sizes(heap, need, site, limits);
-  const uint64_t available = round_down(limits.room.available, limits.page);
-  const uint64_t must_move = saturating_sub(site.missing, available);
-  const uint64_t to_move = std::min(site.missing, std::max(must_move, limits.to_recycle));
-  const auto add = [&](const Piece& piece) {
-    plan.pieces.push_back(piece);
-    plan.bytes += piece.extent.size;
-  };
-
-  if (to_move != 0) {
-    std::optional<Piece> oversized;
-    for (const Piece& donor : list_donors(heap, need, site, limits.page)) {
-      if (plan.bytes >= to_move) break;
-      if (plan.bytes + donor.extent.size <= site.missing) {
-        add(donor);
-      } else if (!oversized || donor.extent.size < oversized->extent.size) {
-        oversized = donor;
-      }
-    }
-    if (oversized && plan.bytes < to_move) {
-      const bool fits = plan.bytes + oversized->extent.size <= site.gap->size;
-      const bool is_forced = plan.bytes < must_move;
-      const bool is_modest = oversized->extent.size <= sizes.most * TUNE(MODEST, 1);
-      if (fits && (is_modest || (is_forced && need.releasing == Releasing::kNever))) {
-        add(*oversized);
-      } else if (is_forced || (need.releasing == Releasing::kFreely && TUNE(TRADE, 0))) {
-        plan.to_trade = oversized;
-      }
-    }
-  }
-
-  while (plan.bytes < site.missing) {
-    const uint64_t remaining = site.missing - plan.bytes;
-    uint64_t size = std::min(sizes.most, round_up(remaining, sizes.least));
-    if (size > site.gap->size - plan.bytes || plan.new_bytes + size > available) {
-      size = std::min(size, remaining);
-    }
-    add({.extent = {.size = size}});
-    plan.new_bytes += size;
-  }
-
-  // The largest go next to the idle neighbour, deep inside the block, where they pin nothing.
-  std::stable_sort(plan.pieces.begin(), plan.pieces.end(), [&](const Piece& a, const Piece& b) {
-    return site.right != nullptr ? a.extent.size < b.extent.size : a.extent.size > b.extent.size;
-  });
+  add_moves(plan, heap, need, site, limits, sizes);
+  add_new_handles(plan, site, limits, sizes);
+  // The largest go next to the anchor, deep inside the block, where they pin nothing.
+  sort_largest_first(plan.pieces);
+  if (site.grows_downward()) std::reverse(plan.pieces.begin(), plan.pieces.end());
   return plan;
 }
 

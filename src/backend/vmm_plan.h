@@ -9,17 +9,13 @@
 
 namespace vram {
 
-// A gap, and the idle neighbours that become part of the new block.
+// A gap, and the idle neighbour, if any, that becomes part of the new block.
 struct Site {
   Block* gap = nullptr;
-  Block* left = nullptr;
-  Block* right = nullptr;
+  Block* anchor = nullptr;
   uint64_t missing = 0;  // whole pages that must be mapped in the gap
 
-  // Where `bytes` of new mappings begin.
-  uint64_t begin(uint64_t bytes) const {
-    return right != nullptr ? gap->end() - bytes : gap->address;
-  }
+  bool grows_downward() const { return anchor != nullptr && anchor->address > gap->address; }
 };
 
 struct Piece {
@@ -48,5 +44,7 @@ Plan make_plan(const Heap& heap, const Need& need, const Site& site, const PlanL
 
 // Adds the handles that lie wholly inside an idle block.
 void list_whole_handles(const Heap& heap, Block* block, std::vector<Piece>& pieces);
+
+void sort_largest_first(std::vector<Piece>& pieces);
 
 }  // namespace vram

@@ -12,7 +12,7 @@ namespace vram {
 namespace {
 
 // Throws the failure of the first call that the device refuses.
-VmmSupport try_one_page(const CUmemAllocationProp& properties) {
+VmmSupport try_one_page(const CUmemAllocationProp& properties, std::vector<Extent>& still_mapped) {
   size_t page = 0;
   size_t recommended = 0;
   cu.mem_get_granularity(&page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
@@ -24,7 +24,7 @@ VmmSupport try_one_page(const CUmemAllocationProp& properties) {
 
   CUdeviceptr address = 0;
   cu.mem_address_reserve(&address, page, size_t{0}, CUdeviceptr{0}, 0ULL);
-  const absl::Cleanup free_address = [&] { cu.mem_address_free.insist(address, page); };
+  absl::Cleanup free_address = [&] { cu.mem_address_free.insist(address, page); };
   CUmemGenericAllocationHandle handle = 0;
   // A device that is full for now is no reason to do without page moves for good.
   if (!cu.mem_create.unless(CUDA_ERROR_OUT_OF_MEMORY, &handle, page, &properties, 0ULL)) {
@@ -32,7 +32,11 @@ VmmSupport try_one_page(const CUmemAllocationProp& properties) {
   }
   const absl::Cleanup release = [&] { cu.mem_release.insist(handle); };
   cu.mem_map(address, page, size_t{0}, handle, 0ULL);
-  const absl::Cleanup unmap = [&] { cu.mem_unmap.insist(address, page); };
+  const absl::Cleanup unmap = [&] {
+    if (cu.mem_unmap.insist(address, page)) return;
+    std::move(free_address).Cancel();
+    still_mapped.push_back({address, page});
+  };
   const CUmemAccessDesc access = read_write_access(properties.location.id);
   cu.mem_set_access(address, page, &access, size_t{1});
   return support;
@@ -48,7 +52,8 @@ VmmProbe probe_vmm(int device) {
   bare.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   bare.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
   CUmemAllocationProp full = bare;
-  if (device_attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, device) != 0) {
+  if (device_attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, device) !=
+      0) {
     full.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   }
   if (device_attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, device) != 0) {
@@ -59,7 +64,8 @@ VmmProbe probe_vmm(int device) {
   VmmProbe probe;
   for (const CUmemAllocationProp& properties : {full, full, bare}) {
     try {
-      return {.support = try_one_page(properties)};
+      probe.support = try_one_page(properties, probe.still_mapped);
+      break;
     } catch (const Error& error) {
       require_usable_process();
       probe.why = error.what();

@@ -6,6 +6,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
+
+#include "heap/segment.h"
 
 namespace vram {
 
@@ -17,11 +20,12 @@ struct VmmSupport {
 
 struct VmmProbe {
   std::optional<VmmSupport> support;
-  std::string why;  // why not
+  std::string why;                   // why not
+  std::vector<Extent> still_mapped;  // trial pages that the driver refused to unmap
 };
 
-// Tries each call on one page: a virtual GPU can claim support and then refuse. Throws for a failure
-// that says nothing about support.
+// Tries each call on one page: a virtual GPU can claim support and then refuse. Throws for a
+// failure that says nothing about support.
 VmmProbe probe_vmm(int device);
 
 inline CUmemAccessDesc read_write_access(int device) {

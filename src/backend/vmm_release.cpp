@@ -50,8 +50,7 @@ void VmmBackend::claim_sources(std::vector<Piece>& pieces) {
 uint64_t VmmBackend::release(uint64_t bytes) {
   std::unique_lock guard(lock_);
   std::vector<Piece> pieces = releasable_handles();
-  std::stable_sort(pieces.begin(), pieces.end(),
-                   [](const Piece& a, const Piece& b) { return a.extent.size > b.extent.size; });
+  sort_largest_first(pieces);
   // A handle is spared if the smaller ones after it can make up the rest.
   uint64_t to_come = 0;
   for (const Piece& piece : pieces) to_come += piece.extent.size;
@@ -118,6 +117,14 @@ void VmmBackend::free_addresses(uint64_t address, uint64_t size) {
   }
 }
 
+void VmmBackend::unmap_reservation(const Extent& range) {
+  if (counted(cu.mem_unmap).insist(range.address, range.size)) {
+    free_addresses(range.address, range.size);
+  } else {
+    still_mapped_.push_back(range);
+  }
+}
+
 void VmmBackend::free_empty_reservations() {
   std::vector<Extent> empty;
   {
@@ -151,6 +158,7 @@ void VmmBackend::tidy(bool thoroughly) {
     heap_.file(stale.range, heap_.gaps(), 0);
     return true;
   });
+  for (const Extent& range : std::exchange(still_mapped_, {})) unmap_reservation(range);
   stranded_bytes_ = 0;
   for (const Extent& extent : std::exchange(unreleased_handles_, {})) {
     release_handle(extent.handle, extent.size);
@@ -184,6 +192,7 @@ void VmmBackend::abandon() {
     cu.mem_unmap.insist(extent.address, extent.size);
     cu.mem_release.insist(extent.handle);
   }
+  for (const Extent& range : std::exchange(still_mapped_, {})) unmap_reservation(range);
   for (const Extent& extent : unreleased_handles_) cu.mem_release.insist(extent.handle);
   for (const Extent& range : unfreed_addresses_) {
     cu.mem_address_free.insist(range.address, range.size);

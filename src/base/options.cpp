@@ -89,11 +89,15 @@ constexpr Option plain(const char* name, const char* expects, bool fixed_in_use 
   return {name, expects, set<Member>, get<Member>, fixed_in_use};
 }
 
-template <auto Member>
-bool set_handle(Options& options, std::string_view text) {
-  const uint64_t& size = options.*Member;
-  return set<Member>(options, text) && std::has_single_bit(size) && size >= 2 * kMiB &&
-         size <= kGiB;
+bool is_handle_size(uint64_t size) { return size != 0 && size % (2 * kMiB) == 0 && size <= kGiB; }
+
+bool set_min_handle(Options& options, std::string_view text) {
+  return read(text, options.min_handle) && is_handle_size(options.min_handle) &&
+         std::has_single_bit(options.min_handle);
+}
+
+bool set_max_handle(Options& options, std::string_view text) {
+  return read(text, options.max_handle) && is_handle_size(options.max_handle);
 }
 
 bool set_guard(Options& options, std::string_view text) {
@@ -115,15 +119,16 @@ std::string get_debug(const Options& options) {
 }
 
 constexpr const char* kAmount = "a size such as 8GiB, a percentage up to 100%, or 0 for none";
-constexpr const char* kHandle = "a power of two from 2MiB to 1GiB";
 constexpr const char* kSwitch = "on or off";
 
 constexpr std::array kOptions = {
     plain<&Options::backend>("backend", "auto, vmm, malloc or async", true),
     plain<&Options::limit>("limit", kAmount),
     plain<&Options::headroom>("headroom", kAmount),
-    Option{"min_handle", kHandle, set_handle<&Options::min_handle>, get<&Options::min_handle>, true},
-    Option{"max_handle", kHandle, set_handle<&Options::max_handle>, get<&Options::max_handle>},
+    Option{"min_handle", "a power of two from 2MiB to 1GiB", set_min_handle,
+           get<&Options::min_handle>, true},
+    Option{"max_handle", "a multiple of 2MiB up to 1GiB", set_max_handle,
+           get<&Options::max_handle>},
     plain<&Options::cache>("cache", kSwitch, true),
     Option{"debug", kSwitch, set_debug, get_debug},
     Option{"guard", "a size up to 16MiB, or 0 for none", set_guard, get<&Options::guard>},

@@ -31,7 +31,7 @@ struct Options {
   Amount limit;
   Amount headroom;
   uint64_t min_handle = 2 * kMiB;
-  uint64_t max_handle = 128 * kMiB;
+  uint64_t max_handle = 32 * kMiB;
   bool cache = true;
   uint64_t guard = 0;
   bool fill = false;

@@ -16,8 +16,9 @@ void pause_cpu() {
 
 }  // namespace
 
-// Backing off lets the holder run several calls with the heap in its own cache, which is quicker for
-// everyone than passing the cache lines to and fro. Sleeping lets a holder of lower priority run.
+// Backing off lets the holder run several calls with the heap in its own cache, which is quicker
+// for everyone than passing the cache lines to and fro. Sleeping lets a holder of lower priority
+// run.
 void SpinLock::lock_contended() {
   constexpr int kSpinRounds = 5;
   constexpr int kYieldRounds = 50;

@@ -62,8 +62,8 @@ Request read_request(const vram_request* given) {
   constexpr uint32_t kKnownFlags = VRAM_ALLOC_UNORDERED | VRAM_ALLOC_STABLE;
   require_size(given, offsetof(vram_request, pool) + sizeof(void*), "vram_request");
   const auto* bytes = reinterpret_cast<const unsigned char*>(given);
-  if ((given->flags & ~kKnownFlags) != 0 ||
-      std::any_of(bytes + sizeof *given, bytes + given->size, [](auto byte) { return byte != 0; })) {
+  if ((given->flags & ~kKnownFlags) != 0 || std::any_of(bytes + sizeof *given, bytes + given->size,
+                                                        [](auto byte) { return byte != 0; })) {
     fail(VRAM_ERROR_INVALID_ARGUMENT, "the request has flags or fields that version {} lacks",
          vram_version());
   }

@@ -25,18 +25,24 @@ constexpr std::array kStickyErrors = {226, 700, 702, 710, 714, 715, 716,
 constinit std::atomic<CUresult> sticky_result{CUDA_SUCCESS};
 constinit std::atomic<const char*> sticky_function{nullptr};
 
+// Leaves the entry null if the driver lacks it.
 template <typename Function>
-bool look_up(PFN_cuGetProcAddress_v12000 get_address, DriverEntry<Function>& entry, int version) {
+void look_up(PFN_cuGetProcAddress_v12000 get_address, DriverEntry<Function>& entry, int version) {
   void* address = nullptr;
   const CUresult result =
       get_address(entry.name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_FOUND &&
+      (result != CUDA_ERROR_INVALID_VALUE || version <= kOldestDriver)) {
+    fail(VRAM_ERROR_NO_DRIVER, "cuGetProcAddress gave error {} for {}", static_cast<int>(result),
+         entry.name);
+  }
   entry.function = result == CUDA_SUCCESS ? reinterpret_cast<Function>(address) : nullptr;
-  return entry.function != nullptr;
 }
 
 template <typename Function>
-void require(PFN_cuGetProcAddress_v12000 get_address, DriverEntry<Function>& entry) {
-  if (!look_up(get_address, entry, kOldestDriver)) {
+void require(PFN_cuGetProcAddress_v12000 get_address, DriverEntry<Function>& entry, int version) {
+  look_up(get_address, entry, version);
+  if (entry.function == nullptr) {
     fail(VRAM_ERROR_NO_DRIVER,
          "the NVIDIA driver does not offer {}: a driver for CUDA 12.0 or later is needed",
          entry.name);
@@ -90,9 +96,10 @@ void load_driver() {
   const auto get_address =
       reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
   if (get_address == nullptr) {
-    fail(VRAM_ERROR_NO_DRIVER, "the NVIDIA driver is too old: one for CUDA 12.0 or later is needed");
+    fail(VRAM_ERROR_NO_DRIVER,
+         "the NVIDIA driver is too old: one for CUDA 12.0 or later is needed");
   }
-#define VRAM_REQUIRE(member, name, version) require(get_address, cu.member);
+#define VRAM_REQUIRE(member, name, version) require(get_address, cu.member, version);
   VRAM_DRIVER_FUNCTIONS(VRAM_REQUIRE)
 #undef VRAM_REQUIRE
   look_up(get_address, cu.ctx_record_event, kContextEventDriver);

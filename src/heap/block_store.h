@@ -1,13 +1,19 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <vector>
 
 #include "heap/block.h"
 
 namespace vram {
+
+struct FreeHostMemory {
+  void operator()(void* memory) const { std::free(memory); }
+};
+template <typename T>
+using HostArray = std::unique_ptr<T, FreeHostMemory>;
 
 // Block nodes, and the table from a live block's address to its node. The table chains through the
 // nodes, so host memory is allocated only when there are more blocks than ever before.
@@ -18,8 +24,8 @@ class BlockStore {
   // Call before changing anything: it can throw, and the next `count` calls of make cannot.
   void reserve(size_t count) {
     while (spare_count_ < count) [[unlikely]] {
-      grow();
-    }
+        grow();
+      }
   }
   bool has_spare() const { return spare_ != nullptr; }
 
@@ -37,31 +43,31 @@ class BlockStore {
   }
 
   void list(Block* block) {
-    Block*& head = buckets_[bucket_of(block->address)];
+    Block*& head = buckets_.get()[bucket_of(block->address)];
     block->next = head;
     head = block;
   }
 
   // The link that points to the block at `address`, or to null.
   Block** link_to(uint64_t address) {
-    Block** link = &buckets_[bucket_of(address)];
+    Block** link = &buckets_.get()[bucket_of(address)];
     while (*link != nullptr && (*link)->address != address) link = &(*link)->next;
     return link;
   }
 
-  size_t nodes_in_use() const { return chunks_.size() * kChunkNodes - spare_count_; }
+  size_t nodes_in_use() const { return node_count_ - spare_count_; }
 
  private:
-  static constexpr size_t kChunkNodes = 512;
-
   size_t bucket_of(uint64_t address) const { return (address * 0x9e3779b97f4a7c15) >> shift_; }
   void grow();
 
   Block* spare_ = nullptr;
   size_t spare_count_ = 0;
   int shift_ = 0;
-  std::vector<Block*> buckets_;
-  std::vector<std::unique_ptr<std::array<Block, kChunkNodes>>> chunks_;
+  HostArray<Block*> buckets_;
+  size_t bucket_count_ = 0;
+  size_t node_count_ = 0;
+  std::vector<HostArray<Block>> chunks_;
 };
 
 }  // namespace vram

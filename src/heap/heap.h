@@ -27,10 +27,11 @@ struct Usage {
   uint64_t pinned() const { return touched - in_use(); }
 };
 
-// Where segments cannot shrink, a block must not pin one many times its size.
+// Where segments cannot shrink, splitting an idle one pins the rest of it. The rule says when that
+// is worth the driver call it saves.
 struct SplitRule {
-  uint64_t shared_size = UINT64_MAX;  // segments up to this size are for anyone
-  uint64_t ratio = 1;                 // larger ones, for blocks of at least 1/ratio of their size
+  uint64_t ceiling = 0;      // the most that could be reserved; 0 turns the rule off
+  uint64_t shared_size = 0;  // segments up to this size may be split for anything
 };
 
 class Heap {
@@ -57,10 +58,7 @@ class Heap {
 
   void set_split_rule(const SplitRule& rule) { split_rule_ = rule; }
   bool may_split(const Block* block, uint64_t size) const {
-    if (split_rule_.shared_size == UINT64_MAX) return true;
-    const Segment& segment = segments_[block->segment];
-    return segment.size <= std::max(split_rule_.shared_size, size * split_rule_.ratio) ||
-           segment.is_for_any_size;
+    return split_rule_.ceiling == 0 || !block->fills_segment() || may_pin_segment(block, size);
   }
   // Exempts the block's segment from the rule, for memory that the program reserved ahead.
   void open_to_any_size(const Block* block) { segments_[block->segment].is_for_any_size = true; }
@@ -127,6 +125,7 @@ class Heap {
   void check();
 
  private:
+  bool may_pin_segment(const Block* block, uint64_t size) const;
   void touch(const Block* block);
   void untouch(const Block* block);
   void absorb_next(Block* block);

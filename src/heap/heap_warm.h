@@ -5,6 +5,21 @@
 
 namespace vram {
 
+// A block that nearly fills the segment may. One many times smaller may not. Those in between may
+// while what is pinned stays small beside the room that is left.
+inline bool Heap::may_pin_segment(const Block* block, uint64_t size) const {
+  constexpr uint64_t kCloseFit = 5;
+  constexpr uint64_t kManyTimes = 10;
+  constexpr uint64_t kRoomPerPinned = 12;
+  const uint64_t rest = block->size - size;
+  if (block->size <= split_rule_.shared_size || rest <= block->size / kCloseFit ||
+      segment_of(block).is_for_any_size) {
+    return true;
+  }
+  const uint64_t room = saturating_sub(split_rule_.ceiling, usage_.allocated.current + size);
+  return block->size <= size * kManyTimes && usage_.pinned() + rest <= room / kRoomPerPinned;
+}
+
 // Extents between a block's first and last are its alone, so only the two ends keep a count.
 inline void Heap::touch(const Block* block) {
   const Segment& segment = segments_[block->segment];
@@ -113,11 +128,12 @@ inline Block* Heap::try_allocate(Pool& pool, uint64_t bytes) {
 inline bool Heap::try_free(uint64_t address, Pool& pool, uint64_t stamp) {
   Block** link = store_.link_to(address);
   Block* block = *link;
-  if (block == nullptr || block->state != BlockState::kLive || block->live.notes != 0) [[unlikely]] {
+  if (block == nullptr || block->state != BlockState::kLive || block->live.notes != 0)
+      [[unlikely]] {
     return false;
   }
-  // The previous owner's work may still be queued on the allocating stream, and a program that never
-  // used the block there had no reason to order this stream after it.
+  // The previous owner's work may still be queued on the allocating stream, and a program that
+  // never used the block there had no reason to order this stream after it.
   const bool changes_pool = block->pool != pool.id;
   if (changes_pool && !is_finished(block)) [[unlikely]] {
     return false;

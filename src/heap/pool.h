@@ -27,7 +27,7 @@ inline constexpr uint16_t kCleanPool = 0;
 // pool may take it; until then only its own pool may.
 struct Pool {
   uint16_t id = 0;
-  bool is_private = false;  // its idle blocks keep their pages, and no other pool takes them
+  bool is_private = false;      // its idle blocks keep their pages, and no other pool takes them
   uint32_t stale_mappings = 0;  // old addresses of moved pages that wait on this clock
   uint64_t clock = 0;
   uint64_t finished = 0;

@@ -1,10 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
 
-#include "heap/block.h"
+#include "heap/block_store.h"
 
 namespace vram {
 
@@ -26,7 +24,7 @@ struct Segment {
   uint64_t base = 0;
   uint64_t size = 0;
   // From calloc, so that the table of a vast range costs only the parts that are written.
-  std::unique_ptr<Extent*, decltype(&std::free)> pages{nullptr, std::free};
+  HostArray<Extent*> pages;
   Block* first = nullptr;  // null in a vacant slot
   int page_shift = kUnpaged;
   bool is_solitary = false;  // made for one block, and released with it

@@ -32,7 +32,7 @@ struct Borrower {
   Borrower(const Borrower&) = delete;
   Borrower& operator=(const Borrower&) = delete;
   ~Borrower() {
-    if (loan) loan->give_back();
+    if (loan) loan->give_back(socket.number());
   }
 
   Socket socket;
@@ -132,7 +132,8 @@ class Exporter {
     {
       const std::lock_guard guard(mutex_);
       const auto found = loans_.find(ticket.block);
-      if (found != loans_.end() && found->second->borrow()) borrower.loan = found->second;
+      if (found != loans_.end() && found->second->borrow(borrower.socket.number()))
+        borrower.loan = found->second;
     }
     try {
       require_usable_process();

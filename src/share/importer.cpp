@@ -32,7 +32,12 @@ class Import {
   uint64_t map(const Offer& offer) {
     if (offer.answer == Answer::kLegacy) {
       CUdeviceptr base = 0;
-      cu.ipc_open_mem_handle(&base, offer.legacy, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+      if (!cu.ipc_open_mem_handle.unless(CUDA_ERROR_ALREADY_MAPPED, &base, offer.legacy,
+                                         CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)) {
+        fail(VRAM_ERROR_UNSUPPORTED,
+             "CUDA lets only one context per device import from an exporter that uses cuMemAlloc: "
+             "import in that context, or export from backend:vmm");
+      }
       return legacy_base_ = base;
     }
     CUdeviceptr base = 0;
@@ -145,8 +150,8 @@ void close_import(uint64_t address, CUstream stream) {
   Imports::node_type entry = imports().extract(address);
   guard.unlock();
   if (entry.empty()) {
-    fail(VRAM_ERROR_INVALID_POINTER, "{:#x} did not come from vram_ipc_import, or is closed already",
-         address);
+    fail(VRAM_ERROR_INVALID_POINTER,
+         "{:#x} did not come from vram_ipc_import, or is closed already", address);
   }
   absl::Cleanup keep = [&] {
     guard.lock();

@@ -1,8 +1,8 @@
 // What an exporter and an importer say to each other.
 //
-// The importer connects and sends its Ticket. The exporter answers with an Offer, then one Piece and
-// its descriptor per physical handle. The connection stays open for as long as the block is mapped:
-// when it closes, by the importer's wish or death, the exporter may reuse the memory.
+// The importer connects and sends its Ticket. The exporter answers with an Offer, then one Piece
+// and its descriptor per physical handle. The connection stays open for as long as the block is
+// mapped: when it closes, by the importer's wish or death, the exporter may reuse the memory.
 #pragma once
 
 #include <cuda.h>

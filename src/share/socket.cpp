@@ -106,7 +106,8 @@ Socket Socket::connect(const std::string& name) {
   Socket socket = open_with([] { return ::socket(AF_UNIX, kKind, 0); });
   if (!socket.is_open()) fail_system("open a local socket");
   const Address address(name);
-  if (uninterrupted([&] { return ::connect(socket.number(), address.get(), address.length); }) != 0) {
+  if (uninterrupted([&] { return ::connect(socket.number(), address.get(), address.length); }) !=
+      0) {
     return {};
   }
   if (!socket.is_same_user()) {

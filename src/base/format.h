@@ -1,0 +1,18 @@
+// fmt::format, compiled once. Its engine is header-only here, and takes seconds to compile in each
+// file that calls it directly.
+#pragma once
+
+#include <spdlog/fmt/fmt.h>
+
+#include <string>
+
+namespace vram {
+
+std::string format_erased(fmt::string_view text, fmt::format_args args);
+
+template <typename... Args>
+std::string formatted(fmt::format_string<Args...> text, Args&&... args) {
+  return format_erased(text, fmt::make_format_args(args...));
+}
+
+}  // namespace vram
