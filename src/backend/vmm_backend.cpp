@@ -13,10 +13,10 @@ namespace vram {
 namespace {
 
 constexpr uint64_t kSmallReservation = 4 * kGiB;
-constexpr double kSlack = 0.003;
+constexpr double kMoveSlack = 0.003;
 // A move leaves the pinned ends of a hole behind. For less than a few handles that loses more than
 // it gains.
-constexpr uint64_t kLeastSlack = 72 * kMiB;
+constexpr uint64_t kLeastMoveSlack = 72 * kMiB;
 
 }  // namespace
 
@@ -24,7 +24,7 @@ VmmBackend::VmmBackend(const Ground& ground, const VmmProbe& probe, uint64_t lea
     : Backend(ground, std::max(least_page, probe.support->granularity)),
       support_(*probe.support),
       access_{read_write_access(ground.context.device())},
-      thrift_(kSlack, kLeastSlack),
+      thrift_(kMoveSlack, kLeastMoveSlack),
       still_mapped_(probe.still_mapped) {}
 
 Block* VmmBackend::provide(const Need& need) {
