@@ -36,10 +36,14 @@ bool wait_for_work(const Route& route, const Hold& hold) {
 
 std::string check_guard(Context& context, const Hold& hold) {
   const Block* block = hold.block;
-  std::vector<unsigned char> bytes(hold.notes.guard_bytes);
-  cu.memcpy_to_host_async(bytes.data(), block->address + block->requested(), bytes.size(),
+  auto buffer = std::make_unique<std::vector<unsigned char>>(hold.notes.guard_bytes);
+  const std::vector<unsigned char>& bytes = *buffer;
+  cu.memcpy_to_host_async(buffer->data(), block->address + block->requested(), bytes.size(),
                           context.own_stream());
+  // If the wait fails, the copy may still be on its way.
+  absl::Cleanup abandon = [&] { std::ignore = buffer.release(); };
   context.finish_own_stream();
+  std::move(abandon).Cancel();
   const auto is_damaged = [](unsigned char byte) { return byte != kGuardByte; };
   const auto first = std::find_if(bytes.begin(), bytes.end(), is_damaged);
   if (first == bytes.end()) return {};
