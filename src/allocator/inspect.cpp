@@ -34,6 +34,12 @@ bool wait_for_work(const Route& route, const Hold& hold) {
   return true;
 }
 
+// For our writes that could not be waited for: a trim's context-wide marker covers them. The cache's
+// lock must be held.
+Wait wait_for_own_stream(const Cache& cache) {
+  return {cache.whole_context, ++cache.whole_context->pool.clock};
+}
+
 std::string check_guard(Context& context, const Hold& hold) {
   const Block* block = hold.block;
   auto buffer = std::make_unique<std::vector<unsigned char>>(hold.notes.guard_bytes);
@@ -89,18 +95,17 @@ void prepare_for_inspection(const Route& route, uint64_t address, const Options&
   guard.unlock();
 
   const bool is_ordered = route.mode == StreamMode::kOrdered;
-  CUstream stream = nullptr;
   absl::Cleanup discard = [&] {
-    if (!is_ordered && stream != nullptr) cu.stream_synchronize.insist(stream);
     const SpinGuard discard_guard(cache.lock);
-    Hold hold{block, cache.notes.of(block), route.stream};
-    if (is_ordered) hold.notes.waits.push_back({route.stream, ++route.stream->pool.clock});
+    Hold hold{block, cache.notes.of(block)};
+    hold.notes.waits.push_back(is_ordered ? Wait{route.stream, ++route.stream->pool.clock}
+                                          : wait_for_own_stream(cache));
     cache.notes.erase(block);
     cache.heap.make_pending(block, route.account());
     cache.holds.push_back(std::move(hold));
   };
   const WorkScope scope(route.context->handle());
-  stream = is_ordered ? route.handle.value : route.context->own_stream();
+  CUstream stream = is_ordered ? route.handle.value : route.context->own_stream();
   if (options.fill) cu.memset_async(address, kNewByte, requested, stream);
   if (guard_bytes != 0) cu.memset_async(address + requested, kGuardByte, guard_bytes, stream);
   if (!is_ordered) route.context->finish_own_stream();
@@ -112,7 +117,7 @@ void prepare_for_inspection(const Route& route, uint64_t address, const Options&
   cache.notes.of(block).guard_bytes = guard_bytes;
 }
 
-std::string inspect_freed(const Route& route, const Hold& hold, const Options& options) {
+std::string inspect_freed(const Route& route, Hold& hold, const Options& options) {
   const Notes& notes = hold.notes;
   if (notes.guard_bytes == 0 && !options.fill && options.cache) return {};
   // A graph or another process may go on using it.
@@ -125,7 +130,13 @@ std::string inspect_freed(const Route& route, const Hold& hold, const Options& o
   if (!damage.empty()) log(LogLevel::kError, "{}", damage);
   if (options.fill && !notes.loan) {
     cu.memset_async(hold.block->address, kFreedByte, hold.block->requested(), context.own_stream());
-    context.finish_own_stream();
+    try {
+      context.finish_own_stream();
+    } catch (const Error&) {
+      // The fill is queued, so the block cannot be handed back as it was: the free goes on.
+      const SpinGuard guard(route.cache.lock);
+      hold.notes.waits.push_back(wait_for_own_stream(route.cache));
+    }
   }
   return damage;
 }

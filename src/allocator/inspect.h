@@ -13,7 +13,7 @@ void prepare_for_inspection(const Route& route, uint64_t address, const Options&
 
 // If the options or the block call for it, waits for the block's work, then checks its guard bytes
 // and fills it. Returns a description of any damage.
-std::string inspect_freed(const Route& route, const Hold& hold, const Options& options);
+std::string inspect_freed(const Route& route, Hold& hold, const Options& options);
 
 // Gives the blocks whose work has finished back to the driver. A failure leaves them for later.
 void release_at_once(const Route& route);

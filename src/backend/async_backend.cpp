@@ -34,7 +34,7 @@ CUdeviceptr AsyncBackend::acquire(uint64_t bytes, bool is_solitary) {
            .unless(CUDA_ERROR_OUT_OF_MEMORY, &memory, bytes, pool_, stream)) {
     return 0;
   }
-  absl::Cleanup undo = [&] { needs_trim_ |= counted(cu.mem_free_async).insist(memory, stream); };
+  absl::Cleanup undo = [&] { discard({memory, bytes, false}); };
   context_.finish_own_stream();
   std::move(undo).Cancel();
   return memory;
@@ -53,6 +53,7 @@ uint64_t AsyncBackend::release(uint64_t bytes) {
 }
 
 void AsyncBackend::tidy(bool thoroughly) {
+  SegmentBackend::tidy(thoroughly);
   if (!needs_trim_ || !thoroughly) return;
   context_.finish_own_stream();  // a trim skips frees that the host has not seen finish
   counted(cu.mem_pool_trim_to)(pool_, size_t{0});

@@ -65,7 +65,7 @@ Block* SegmentBackend::add_segment(uint64_t size, uint64_t alignment, Arena aren
                                    bool is_solitary) {
   CUdeviceptr memory = acquire(size, is_solitary);
   if (memory % alignment != 0) {  // CUDA promises only 256
-    give_back(memory, is_solitary);
+    discard({memory, size, is_solitary});
     memory = acquire(size + alignment, is_solitary);
   }
   if (memory == 0) return nullptr;
@@ -137,6 +137,24 @@ CUdeviceptr SegmentBackend::acquire(uint64_t bytes, bool /*is_solitary*/) {
 
 void SegmentBackend::give_back(CUdeviceptr memory, bool /*is_solitary*/) {
   counted(cu.mem_free)(memory);
+}
+
+void SegmentBackend::discard(const Unwanted& unwanted) {
+  try {
+    give_back(unwanted.memory, unwanted.is_solitary);
+  } catch (const Error&) {
+    unwanted_.push_back(unwanted);
+    budget_.charge(unwanted.size);
+    stranded_bytes_ += unwanted.size;
+  }
+}
+
+void SegmentBackend::tidy(bool thoroughly) {
+  for (; thoroughly && !unwanted_.empty(); unwanted_.pop_back()) {
+    give_back(unwanted_.back().memory, unwanted_.back().is_solitary);
+    budget_.refund(unwanted_.back().size);
+    stranded_bytes_ -= unwanted_.back().size;
+  }
 }
 
 void SegmentBackend::enable_peer(Context& peer) {

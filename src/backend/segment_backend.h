@@ -15,11 +15,20 @@ class SegmentBackend : public Backend {
   Block* provide_solitary(const Need& need, uint64_t alignment, bool is_stable) override;
   void release_solitary(Block* block) override;
   uint64_t release(uint64_t bytes) override;
+  void tidy(bool thoroughly) override;
   void enable_peer(Context& peer) override;
   Shareable share(const Block* block) override;
   void abandon() override {}
 
  protected:
+  struct Unwanted {
+    CUdeviceptr memory;
+    uint64_t size;
+    bool is_solitary;
+  };
+
+  // Gives back memory that never reached the heap, or keeps it for tidy if the driver refuses.
+  void discard(const Unwanted& unwanted);
   // Memory that any stream may use at once, or 0 if the device is full.
   virtual CUdeviceptr acquire(uint64_t bytes, bool is_solitary);
   virtual void give_back(CUdeviceptr memory, bool is_solitary);
@@ -31,6 +40,7 @@ class SegmentBackend : public Backend {
   Block* claim_segment_to_release();
 
   Thrift thrift_;
+  std::vector<Unwanted> unwanted_;
 };
 
 }  // namespace vram
