@@ -33,12 +33,7 @@ class Trials {
   }
 
   [[nodiscard]] std::optional<replay::MinCapacity> smallest_device(uint64_t roomy_bytes) const {
-    // Only vramalloc looks at the device's size before it is refused. So on any device that holds
-    // what they took on the roomy one, the others would just do the same again.
-    const bool is_oblivious = !is_vramalloc(options_.allocator) && !options_.gpu.device;
-    const auto completes = [&](uint64_t capacity) {
-      return (is_oblivious && capacity >= roomy_bytes) || run(capacity, false).completed;
-    };
+    const auto completes = [this](uint64_t capacity) { return run(capacity, false).completed; };
     const bool keeps_nothing = options_.allocator.name == "driver";
     const uint64_t likely = options_.likely_capacity.value_or(keeps_nothing ? roomy_bytes : 0);
     if (likely > kPage && !completes(likely - kPage) && completes(likely)) {
