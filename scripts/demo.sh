@@ -51,7 +51,7 @@ fragmented() {
 }
 
 echo
-echo "A 1 GiB device holds 480 MiB of live blocks with holes between them, and is asked for 400 MiB."
+echo "A 1 GiB device holds 800 MiB of live blocks with holes between them, and is asked for 200 MiB."
 echo "malloc has no hole that large. vmm moves the idle pages side by side, and copies nothing."
 fragmented malloc 3
 fragmented vmm 0

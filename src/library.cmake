@@ -14,7 +14,7 @@ target_include_directories(vram_heap SYSTEM PUBLIC
 target_link_libraries(vram_heap PUBLIC vram_base)
 
 add_library(vramalloc SHARED
-  driver/context.cpp driver/driver.cpp
+  driver/clean_up.cpp driver/context.cpp driver/driver.cpp
   backend/async_backend.cpp backend/backend.cpp backend/budget.cpp backend/segment_backend.cpp
   backend/thrift.cpp backend/vmm_backend.cpp backend/vmm_plan.cpp backend/vmm_probe.cpp
   backend/vmm_release.cpp

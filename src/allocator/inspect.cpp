@@ -34,8 +34,8 @@ bool wait_for_work(const Route& route, const Hold& hold) {
   return true;
 }
 
-// For our writes that could not be waited for: a trim's context-wide marker covers them. The cache's
-// lock must be held.
+// For our writes that could not be waited for: a trim's context-wide marker covers them. The
+// cache's lock must be held.
 Wait wait_for_own_stream(const Cache& cache) {
   return {cache.whole_context, ++cache.whole_context->pool.clock};
 }

@@ -15,9 +15,10 @@ constexpr int kMostRounds = 1000;
 
 // Lets clean neighbours join the pool's blocks. They are kept apart until a miss, so that frees do
 // not tie clean memory to one stream.
-void absorb_clean_neighbours(Heap& heap, Pool& pool) {
+void absorb_clean_neighbours(Heap& heap, Pool& pool, std::optional<Arena> only) {
   std::vector<Block*> neighbours;
   heap.clean().for_each_idle([&](Block* block) {
+    if (block->arena != only.value_or(block->arena)) return;
     if ((block->before != nullptr && block->before->is_idle_in(pool.id)) ||
         (block->after != nullptr && block->after->is_idle_in(pool.id))) {
       neighbours.push_back(block);
@@ -91,9 +92,10 @@ class Climb {
     const SpinGuard guard(cache_.lock);
     Pool& own = route_.own_pool();
     // While there is room, other streams keep their blocks of the other kind warm.
-    sweep_finished(cache_, own, polling_.will_wait ? std::nullopt : std::optional(demand_.arena));
+    const auto only = polling_.will_wait ? std::nullopt : std::optional(demand_.arena);
+    sweep_finished(cache_, own, only);
     if (take(find_usable(may_pin))) return true;
-    if (&own != &heap_.clean()) absorb_clean_neighbours(heap_, own);
+    if (&own != &heap_.clean()) absorb_clean_neighbours(heap_, own, only);
     return take(find_usable(may_pin));
   }
 

@@ -3,6 +3,7 @@
 #include "allocator/reclaim.h"
 #include "allocator/registry.h"
 #include "base/error.h"
+#include "driver/clean_up.h"
 
 namespace vram {
 namespace {
@@ -54,6 +55,7 @@ void trim_cache(Cache& cache, std::unique_lock<std::mutex>& device_guard,
     wait_on_host(cache, *wait, nullptr);
     device_guard.lock();
   }
+  retry_clean_ups();
   cache.backend->tidy(true);
 }
 

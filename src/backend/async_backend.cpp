@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "base/error.h"
+#include "driver/clean_up.h"
 
 namespace vram {
 
@@ -17,7 +18,9 @@ AsyncBackend::AsyncBackend(const Ground& ground, uint64_t page) : SegmentBackend
          "backend async does not work on device {}: it has no memory pools. Use backend:auto",
          device);
   }
-  absl::Cleanup undo = [&] { cu.mem_pool_destroy.insist(pool_); };
+  absl::Cleanup undo = [&] {
+    clean_up([pool = pool_] { return cu.mem_pool_destroy.insist(pool); });
+  };
   // Memory goes back when we trim, not at each of the program's synchronisations.
   cuuint64_t threshold = UINT64_MAX;
   cu.mem_pool_set_attribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
@@ -79,17 +82,22 @@ Shareable AsyncBackend::share(const Block* block) {
 // Pool memory outlives its context. cuMemFree takes it without a stream, but needs some context:
 // one of our own, for a moment, leaves the program's as it found them.
 void AsyncBackend::abandon() {
-  CUcontext borrowed = nullptr;
+  std::vector<CUdeviceptr> segments;
   for (const Segment& segment : heap_.segments()) {
-    if (segment.first == nullptr || segment.is_solitary) continue;
-    const CUdeviceptr memory = segment.extent_at(segment.base)->handle;
-    if (cu.mem_free.insist(memory)) continue;
-    if (borrowed == nullptr && cu.ctx_create.insist(&borrowed, 0U, context_.device())) {
-      cu.mem_free.insist(memory);
+    if (segment.first != nullptr && !segment.is_solitary) {
+      segments.push_back(segment.extent_at(segment.base)->handle);
     }
   }
-  cu.mem_pool_destroy.insist(pool_);
-  if (borrowed != nullptr) cu.ctx_destroy.insist(borrowed);
+  clean_up([segments, pool = pool_, device = context_.device()]() mutable {
+    const auto is_freed = [](CUdeviceptr memory) { return cu.mem_free.insist(memory); };
+    std::erase_if(segments, is_freed);
+    CUcontext borrowed = nullptr;
+    if (!segments.empty() && cu.ctx_create.insist(&borrowed, 0U, device)) {
+      std::erase_if(segments, is_freed);
+      cu.ctx_destroy.insist(borrowed);
+    }
+    return segments.empty() && cu.mem_pool_destroy.insist(pool);
+  });
 }
 
 }  // namespace vram

@@ -36,7 +36,7 @@ BackendChoice choose_backend(const Ground& ground, const Options& options) {
          ground.context.device(), probe.why);
   }
   return {
-      std::make_unique<VmmBackend>(ground, probe, options.min_handle),
+      std::make_unique<VmmBackend>(ground, *probe.support, options.min_handle),
       options.backend == BackendKind::kVmm
           ? kAskedFor
           : "the device passed a probe of the virtual memory calls, so idle pages can be moved"};

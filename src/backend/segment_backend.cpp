@@ -11,6 +11,7 @@ namespace {
 
 // Blocks of a few pages share a segment: alone, each would waste much of its last page.
 constexpr uint64_t kSharedSegment = 20 * kMiB;
+constexpr uint64_t kRoomPerSharedSegment = 4;
 // A segment this small beside the device costs less to pin than to keep trading.
 constexpr uint64_t kSharedPerCeiling = 600;
 constexpr uint64_t kLargestShared = 64 * kMiB;
@@ -41,7 +42,7 @@ Block* SegmentBackend::provide(const Need& need) {
   }
   const uint64_t alignment = alignment_in(need.arena);
   Block* block = nullptr;
-  if (wanted > least && room.available >= wanted) {
+  if (wanted > least && wanted <= room.available / kRoomPerSharedSegment) {
     block = add_segment(wanted, alignment, need.arena, false);
   }
   if (block == nullptr && room.allowed >= least) {

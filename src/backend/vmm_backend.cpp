@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "driver/clean_up.h"
 
 namespace vram {
 namespace {
@@ -20,12 +21,11 @@ constexpr uint64_t kLeastMoveSlack = 72 * kMiB;
 
 }  // namespace
 
-VmmBackend::VmmBackend(const Ground& ground, const VmmProbe& probe, uint64_t least_page)
-    : Backend(ground, std::max(least_page, probe.support->granularity)),
-      support_(*probe.support),
+VmmBackend::VmmBackend(const Ground& ground, const VmmSupport& support, uint64_t least_page)
+    : Backend(ground, std::max(least_page, support.granularity)),
+      support_(support),
       access_{read_write_access(ground.context.device())},
-      thrift_(kMoveSlack, kLeastMoveSlack),
-      still_mapped_(probe.still_mapped) {}
+      thrift_(kMoveSlack, kLeastMoveSlack) {}
 
 Block* VmmBackend::provide(const Need& need) {
   Room room = budget_.room(need.options);
@@ -206,7 +206,7 @@ Block* VmmBackend::provide_solitary(const Need& need, uint64_t alignment, bool /
   absl::Cleanup free_base = [&] { free_addresses(base, size); };
   counted(cu.mem_map)(base, size, size_t{0}, handle, 0ULL);
   std::move(free_base).Cancel();
-  absl::Cleanup unmap = [&] { unmap_reservation({base, size}); };
+  absl::Cleanup unmap = [&] { clean_up_mapped_reservation(base, size); };
   set_access(base, size, access_);
 
   const SpinGuard guard(lock_);

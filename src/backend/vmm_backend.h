@@ -15,7 +15,7 @@ namespace vram {
 // again elsewhere, side by side, to serve a request that no hole fits.
 class VmmBackend final : public Backend {
  public:
-  VmmBackend(const Ground& ground, const VmmProbe& probe, uint64_t least_page);
+  VmmBackend(const Ground& ground, const VmmSupport& support, uint64_t least_page);
 
   BackendKind kind() const override { return BackendKind::kVmm; }
   Block* provide(const Need& need) override;
@@ -54,17 +54,13 @@ class VmmBackend final : public Backend {
   uint64_t release_claimed(const std::vector<Piece>& pieces);
   void release_handle(uint64_t handle, uint64_t size);
   void free_addresses(uint64_t address, uint64_t size);
-  void unmap_reservation(const Extent& range);
   void free_empty_reservations();
 
   VmmSupport support_;
   std::vector<CUmemAccessDesc> access_;  // this device, then its peers
   Thrift thrift_;
   std::vector<StaleMapping> stale_;
-  // What the driver has so far refused to take back.
-  std::vector<Extent> still_mapped_;  // whole reservations, whose handles are released
-  std::vector<Extent> unreleased_handles_;
-  std::vector<Extent> unfreed_addresses_;
+  std::vector<Extent> unreleased_handles_;  // the driver has so far refused to take them back
 };
 
 }  // namespace vram

@@ -6,13 +6,14 @@
 #include <bit>
 
 #include "base/error.h"
+#include "driver/clean_up.h"
 #include "driver/driver.h"
 
 namespace vram {
 namespace {
 
 // Throws the failure of the first call that the device refuses.
-VmmSupport try_one_page(const CUmemAllocationProp& properties, std::vector<Extent>& still_mapped) {
+VmmSupport try_one_page(const CUmemAllocationProp& properties) {
   size_t page = 0;
   size_t recommended = 0;
   cu.mem_get_granularity(&page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
@@ -24,19 +25,16 @@ VmmSupport try_one_page(const CUmemAllocationProp& properties, std::vector<Exten
 
   CUdeviceptr address = 0;
   cu.mem_address_reserve(&address, page, size_t{0}, CUdeviceptr{0}, 0ULL);
-  absl::Cleanup free_address = [&] { cu.mem_address_free.insist(address, page); };
+  absl::Cleanup free_address = [&] { clean_up_reservation(address, page); };
   CUmemGenericAllocationHandle handle = 0;
   // A device that is full for now is no reason to do without page moves for good.
   if (!cu.mem_create.unless(CUDA_ERROR_OUT_OF_MEMORY, &handle, page, &properties, 0ULL)) {
     return support;
   }
-  const absl::Cleanup release = [&] { cu.mem_release.insist(handle); };
+  const absl::Cleanup release = [&] { clean_up_handle(handle); };
   cu.mem_map(address, page, size_t{0}, handle, 0ULL);
-  const absl::Cleanup unmap = [&] {
-    if (cu.mem_unmap.insist(address, page)) return;
-    std::move(free_address).Cancel();
-    still_mapped.push_back({address, page});
-  };
+  std::move(free_address).Cancel();
+  const absl::Cleanup unmap = [&] { clean_up_mapped_reservation(address, page); };
   const CUmemAccessDesc access = read_write_access(properties.location.id);
   cu.mem_set_access(address, page, &access, size_t{1});
   return support;
@@ -64,8 +62,7 @@ VmmProbe probe_vmm(int device) {
   VmmProbe probe;
   for (const CUmemAllocationProp& properties : {full, full, bare}) {
     try {
-      probe.support = try_one_page(properties, probe.still_mapped);
-      break;
+      return {.support = try_one_page(properties)};
     } catch (const Error& error) {
       require_usable_process();
       probe.why = error.what();

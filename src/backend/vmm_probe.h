@@ -6,9 +6,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
-
-#include "heap/segment.h"
 
 namespace vram {
 
@@ -20,8 +17,7 @@ struct VmmSupport {
 
 struct VmmProbe {
   std::optional<VmmSupport> support;
-  std::string why;                   // why not
-  std::vector<Extent> still_mapped;  // trial pages that the driver refused to unmap
+  std::string why;  // why not
 };
 
 // Tries each call on one page: a virtual GPU can claim support and then refuse. Throws for a

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/vmm_backend.h"
+#include "driver/clean_up.h"
 
 namespace vram {
 
@@ -112,17 +113,8 @@ void VmmBackend::release_handle(uint64_t handle, uint64_t size) {
 }
 
 void VmmBackend::free_addresses(uint64_t address, uint64_t size) {
-  if (!counted(cu.mem_address_free).insist(address, size)) {
-    unfreed_addresses_.push_back({address, size});
-  }
-}
-
-void VmmBackend::unmap_reservation(const Extent& range) {
-  if (counted(cu.mem_unmap).insist(range.address, range.size)) {
-    free_addresses(range.address, range.size);
-  } else {
-    still_mapped_.push_back(range);
-  }
+  ++driver_calls_;
+  clean_up_reservation(address, size);
 }
 
 void VmmBackend::free_empty_reservations() {
@@ -158,13 +150,9 @@ void VmmBackend::tidy(bool thoroughly) {
     heap_.file(stale.range, heap_.gaps(), 0);
     return true;
   });
-  for (const Extent& range : std::exchange(still_mapped_, {})) unmap_reservation(range);
   stranded_bytes_ = 0;
   for (const Extent& extent : std::exchange(unreleased_handles_, {})) {
     release_handle(extent.handle, extent.size);
-  }
-  for (const Extent& range : std::exchange(unfreed_addresses_, {})) {
-    free_addresses(range.address, range.size);
   }
   if (!thoroughly) return;
   free_empty_reservations();
@@ -180,26 +168,28 @@ void VmmBackend::tidy(bool thoroughly) {
 
 // Handles and mappings belong to no context, so they outlive it.
 void VmmBackend::abandon() {
-  for (const StaleMapping& stale : stale_) {
-    cu.mem_unmap.insist(stale.range->address, stale.range->size);
-  }
-  std::vector<Extent> extents;
+  std::vector<Extent> mappings;
+  std::vector<Extent> reservations;
   {
     const SpinGuard guard(lock_);
-    heap_.for_each_extent([&](const Extent& extent) { extents.push_back(extent); });
+    heap_.for_each_extent([&](const Extent& extent) { mappings.push_back(extent); });
+    for (const Segment& segment : heap_.segments()) {
+      if (segment.first != nullptr) reservations.push_back({segment.base, segment.size});
+    }
   }
-  for (const Extent& extent : extents) {
-    cu.mem_unmap.insist(extent.address, extent.size);
-    cu.mem_release.insist(extent.handle);
+  for (const Extent& extent : mappings) clean_up_handle(extent.handle);
+  for (const Extent& extent : unreleased_handles_) clean_up_handle(extent.handle);
+  for (const StaleMapping& stale : stale_) {
+    mappings.push_back({stale.range->address, stale.range->size});
   }
-  for (const Extent& range : std::exchange(still_mapped_, {})) unmap_reservation(range);
-  for (const Extent& extent : unreleased_handles_) cu.mem_release.insist(extent.handle);
-  for (const Extent& range : unfreed_addresses_) {
-    cu.mem_address_free.insist(range.address, range.size);
-  }
-  for (const Segment& segment : heap_.segments()) {
-    if (segment.first != nullptr) cu.mem_address_free.insist(segment.base, segment.size);
-  }
+  clean_up([mappings, reservations]() mutable {
+    std::erase_if(mappings, [](const Extent& range) {
+      return cu.mem_unmap.insist(range.address, range.size);
+    });
+    if (!mappings.empty()) return false;
+    for (const Extent& range : reservations) clean_up_reservation(range.address, range.size);
+    return true;
+  });
 }
 
 }  // namespace vram

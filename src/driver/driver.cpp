@@ -15,7 +15,6 @@ constinit Driver cu;
 
 namespace {
 
-constexpr int kOldestDriver = 12000;
 constexpr int kContextEventDriver = 12050;
 
 // The errors that cuda.h says leave the process unable to use CUDA.
@@ -31,8 +30,9 @@ void look_up(PFN_cuGetProcAddress_v12000 get_address, DriverEntry<Function>& ent
   void* address = nullptr;
   const CUresult result =
       get_address(entry.name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+  // An older driver calls a version that is beyond its own an invalid value.
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_FOUND &&
-      (result != CUDA_ERROR_INVALID_VALUE || version <= kOldestDriver)) {
+      result != CUDA_ERROR_INVALID_VALUE) {
     fail(VRAM_ERROR_NO_DRIVER, "cuGetProcAddress gave error {} for {}", static_cast<int>(result),
          entry.name);
   }

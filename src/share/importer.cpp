@@ -12,6 +12,7 @@
 #include "backend/vmm_probe.h"
 #include "base/error.h"
 #include "base/gate.h"
+#include "driver/clean_up.h"
 #include "share/socket.h"
 
 namespace vram::ipc {
@@ -76,7 +77,7 @@ class Import {
     cu.mem_import_handle(&handle, reinterpret_cast<void*>(intptr_t{descriptor.number()}),
                          CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     // The mapping keeps the memory.
-    const absl::Cleanup release = [&] { cu.mem_release.insist(handle); };
+    const absl::Cleanup release = [&] { clean_up_handle(handle); };
     mapped_.reserve(std::bit_ceil(mapped_.size() + 1));
     cu.mem_map(address, piece.size, size_t{0}, handle, 0ULL);
     mapped_.push_back({address, piece.size});
