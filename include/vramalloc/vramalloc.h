@@ -133,14 +133,16 @@ typedef struct vram_request {
 VRAM_API vram_status vram_alloc_with(void** out, const vram_request* request);
 
 /* Called before the pages of a freed stable block go back to the driver, after which its address
- * may get other pages: drop any registration of the range. It must not call vramalloc. */
+ * may get other pages: drop any registration of the range. It runs inside any vramalloc call, with
+ * a lock held: it must not call vramalloc, nor wait for a thread that may. */
 typedef void (*vram_release_callback)(void* user, int device, void* ptr, size_t bytes);
 VRAM_API vram_status vram_set_release_callback(vram_release_callback callback, void* user);
 
 /* A private pool keeps the memory freed into it for its own later requests. Graphs captured with
  * one pool share memory, so they must not run at the same time, and must run in capture order if
  * one reads what another wrote. The memory returns to the device's cache once the pool is released
- * and its graphs are gone. Blocks that are still live stay valid. */
+ * and its graphs are gone. Blocks that are still live stay valid. While the pool has graphs, a
+ * request outside a capture is served as if it named no pool. */
 VRAM_API vram_status vram_pool_create(vram_pool** out, int device);
 VRAM_API vram_status vram_pool_release(vram_pool* pool);
 

@@ -84,6 +84,8 @@ class Attempt {
       block =
           heap.allocate(block, demand_.size, demand_.alignment, demand_.bytes, route_.account());
     }
+    // Such a request cannot reuse the pool's memory, so it must not add to it either.
+    if (notes_.home && !notes_.born_in && notes_.home->graphs != 0) notes_.home = nullptr;
     if (notes_.home || notes_.is_solitary) cache_.notes.of(block) = std::move(notes_);
     address_ = block->address;
   }

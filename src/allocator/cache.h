@@ -1,7 +1,7 @@
 // The allocator's state for one context, and for the device that it is on.
 //
 // Locks, in the order they are taken:
-//   Cache::uses       shared while a free goes through the streams of its recorded uses
+//   uses_mutex()      shared while a free goes through the streams of its recorded uses
 //   Device::mutex     one miss or trim at a time; held across driver calls, never across host waits
 //   Captures::mutex   held across the driver calls of an allocation or a free in a capture
 //   Cache::handles    shared while we mark a stream that this call did not bring
@@ -55,7 +55,6 @@ struct Cache {
   Captures captures;
   Counters counters;
   bool has_unordered_frees = false;
-  std::shared_mutex uses;
   std::shared_mutex handles;
 
   // Adds to one of the counters, for the device and for `stream` if there is one.

@@ -1,6 +1,7 @@
 // What the allocator knows of stream captures and private pools.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -37,6 +38,7 @@ struct Capture {
   // Set on a driver thread, once the graph, its clones and its executables are done with.
   std::shared_ptr<std::atomic<bool>> graph_is_gone;
   bool is_open = true;
+  bool began_announced = false;
   bool was_reopened = false;  // we took it for ended, and its idle blocks lost their order
   std::vector<std::unique_ptr<Lane>> lanes;
 };
@@ -55,6 +57,13 @@ struct Captures {
   std::vector<Announcement> announcements;
   int open_count = 0;
   uint64_t lanes_made = 0;
+
+  // Whether a capture that the stream would be part of, or would ruin, may begin at any moment.
+  bool is_announced_for(const StreamHandle& handle) const {
+    return std::any_of(announcements.begin(), announcements.end(), [&](const Announcement& one) {
+      return one.handle == handle || handle.is_legacy();
+    });
+  }
 };
 
 }  // namespace vram

@@ -90,6 +90,31 @@ GoneFlag watch_graph(CUgraph graph) {
   return gone;
 }
 
+// Frees that could record nothing on the stream during its capture get their markers, on any
+// device.
+void mark_wherever_awaited(const Route& route) {
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    std::unique_lock guard(cache->lock);
+    const std::shared_ptr<Stream> stream = cache->streams.find(route.stream->key);
+    if (stream == nullptr || stream->covered == stream->pool.clock) continue;
+    guard.unlock();
+    mark(*cache, *stream, route.handle.value);
+  }
+}
+
+// The captures' mutex must be held.
+void drop_gone_captures(Cache& cache) {
+  Lanes spent;
+  const SpinGuard guard(cache.lock);
+  std::erase_if(cache.captures.all, [&](const std::shared_ptr<Capture>& capture) {
+    if (!*capture->graph_is_gone) return false;
+    close_capture(cache, *capture, spent);
+    --capture->home->graphs;
+    dissolve_if_unused(cache, *capture->home);
+    return true;
+  });
+}
+
 std::vector<Announcement>::iterator find_announcement(Cache& cache, const StreamHandle& handle) {
   std::vector<Announcement>& all = cache.captures.announcements;
   return std::find_if(all.begin(), all.end(),
@@ -128,11 +153,18 @@ void announce_capture(int device, CUstream stream, PrivatePool* pool) {
   const StreamName name = StreamName::raw(stream);
   Cache& cache = cache_of(name, device);
   const Route route(cache, name, cache.context);
-  Announcement announcement{route.handle, route.stream, pool_for(cache, pool)};
+  Announcement announcement{route.handle, nullptr, pool_for(cache, pool)};
+  {
+    // The last chance to mark the legacy stream, whose memory the capture may want.
+    const WorkScope scope(cache.context->handle());
+    poll(cache, {.caller = &route});
+  }
   // Waits for markers that other threads are recording, and keeps new ones off the stream.
+  const std::lock_guard uses_guard(uses_mutex());
   const std::lock_guard handles_guard(cache.handles);
   if (route.mode == StreamMode::kOrdered) mark(cache, *route.stream, route.handle.value);
   const SpinGuard guard(cache.lock);
+  if (route.knows_stream()) announcement.stream = route.stream;
   cache.captures.announcements.push_back(announcement);
   if (announcement.pool) ++announcement.pool->owners;
   if (announcement.stream) {
@@ -148,7 +180,9 @@ void end_announced_capture(int device, CUstream stream) {
   if (route.is_in_capture()) {
     fail(VRAM_ERROR_CAPTURE, "the stream is still capturing: end the capture first");
   }
-  if (route.mode == StreamMode::kOrdered) mark(cache, *route.stream, route.handle.value);
+  if (route.mode == StreamMode::kOrdered) mark_wherever_awaited(route);
+  const std::lock_guard capture_guard(cache.captures.mutex);
+  Lanes spent;
   const SpinGuard guard(cache.lock);
   const auto found = find_announcement(cache, route.handle);
   if (found == cache.captures.announcements.end()) {
@@ -156,6 +190,12 @@ void end_announced_capture(int device, CUstream stream) {
   }
   const Announcement announcement = std::move(*found);
   cache.captures.announcements.erase(found);
+  // A capture may have reached us only through forked streams, which we may never see again.
+  for (const auto& capture : cache.captures.all) {
+    if (capture->began_announced && cache.captures.announcements.empty()) {
+      close_capture(cache, *capture, spent);
+    }
+  }
   if (announcement.stream) {
     --announcement.stream->announcements;
     announcement.stream->update_warmth();
@@ -173,15 +213,7 @@ void note_capture_over(Cache& cache, const StreamHandle& handle) {
 
 void drop_dead_graphs(Cache& cache) {
   const std::lock_guard capture_guard(cache.captures.mutex);
-  Lanes spent;
-  const SpinGuard guard(cache.lock);
-  std::erase_if(cache.captures.all, [&](const std::shared_ptr<Capture>& capture) {
-    if (!*capture->graph_is_gone) return false;
-    close_capture(cache, *capture, spent);
-    --capture->home->graphs;
-    dissolve_if_unused(cache, *capture->home);
-    return true;
-  });
+  drop_gone_captures(cache);
 }
 
 CaptureSeat::CaptureSeat(const Route& route, std::shared_ptr<PrivatePool> pool)
@@ -201,6 +233,7 @@ CaptureSeat::CaptureSeat(const Route& route, std::shared_ptr<PrivatePool> pool)
   if (found != captures.all.rend()) {
     capture_ = *found;
   } else {
+    drop_gone_captures(cache);
     capture_ = std::make_shared<Capture>(Capture{.id = id, .graph_is_gone = watch_graph(graph)});
   }
   lane_ = find_lane(*capture_, route.handle);
@@ -213,6 +246,7 @@ CaptureSeat::CaptureSeat(const Route& route, std::shared_ptr<PrivatePool> pool)
   if (capture_->home == nullptr) {
     if (is_announced && announcement->pool) pool = announcement->pool;
     capture_->home = pool ? std::move(pool) : add_private_pool(cache);
+    capture_->began_announced = !captures.announcements.empty();
     captures.all.push_back(capture_);
     ++capture_->home->graphs;
     ++captures.open_count;

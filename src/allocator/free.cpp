@@ -41,8 +41,9 @@ void hold_for(Cache& cache, const Use& use, Hold& hold) {
   if (use.context != cache.context && !use.context->is_alive()) return;
   // Another thread's per-thread stream is out of reach, but the legacy stream waits for it.
   const bool is_reachable = use.handle == StreamHandle::of(use.handle.value);
-  hold_for(Route(cache, StreamName::raw(is_reachable ? use.handle.value : nullptr), use.context),
-           hold);
+  hold_for(
+      Route(cache, StreamName::recorded(is_reachable ? use.handle.value : nullptr), use.context),
+      hold);
 }
 
 // A block that lived on one stream of a capture is reusable on that stream at once.
@@ -96,8 +97,8 @@ void free_block(uint64_t address, const StreamName& name) {
   Cache& cache = owner_of(address);
   const std::shared_ptr<const Options> options = current_options();
   const Route route(cache, name, context_of(name, cache.device.ordinal, cache.context));
-  // From here on the streams of its recorded uses cannot be unregistered, and so destroyed.
-  std::shared_lock uses_guard(cache.uses);
+  // From here on the streams of its recorded uses can neither be destroyed nor begin to capture.
+  std::shared_lock uses_guard(uses_mutex());
   Hold hold = begin_free(cache, address);
   absl::Cleanup revive = [&cache, block = hold.block] {
     const SpinGuard guard(cache.lock);

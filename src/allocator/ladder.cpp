@@ -2,6 +2,10 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
 #include "allocator/borrow.h"
 #include "allocator/reclaim.h"
 #include "allocator/registry.h"
@@ -40,7 +44,10 @@ class Climb {
     bool may_borrow = route_.mode == StreamMode::kOrdered && !demand_.is_solitary;
     for (int round = 0; round < kMostRounds; ++round) {
       if (try_without_waiting()) return true;
-      if (is_hopeless()) break;
+      if (is_hopeless()) {
+        if (await_dying_graphs(device_guard)) continue;
+        break;
+      }
       if (end_delays() || !std::exchange(polling_.will_wait, true)) continue;
       if (may_borrow && borrow_from_other_streams(route_, demand_.span(), demand_.arena)) {
         may_borrow = false;
@@ -53,7 +60,7 @@ class Climb {
         wait_on_host(owner, *wait, &owner == &cache_ ? route_.stream.get() : nullptr);
         device_guard.lock();
         may_borrow = route_.mode == StreamMode::kOrdered && !demand_.is_solitary;
-      } else if (!has_missed_frees()) {
+      } else if (!has_missed_frees() && !await_dying_graphs(device_guard)) {
         break;
       }
     }
@@ -133,6 +140,25 @@ class Climb {
     return heap_.usage().allocated.current + kept + demand_.size > ceiling;
   }
 
+  // The driver tells us of a destroyed graph from a thread of its own, and no call waits for that.
+  bool await_dying_graphs(std::unique_lock<std::mutex>& device_guard) {
+    constexpr auto kNap = std::chrono::milliseconds(1);
+    constexpr int kMostNaps = 20;
+    std::unique_lock guard(cache_.lock);
+    const std::vector<std::shared_ptr<Capture>> captures = cache_.captures.all;
+    const Usage& usage = heap_.usage();
+    if (captures.empty() || usage.pooled.current + usage.pending.current == 0) return false;
+    guard.unlock();
+    const auto is_gone = [](const auto& capture) { return capture->graph_is_gone->load(); };
+    while (std::none_of(captures.begin(), captures.end(), is_gone)) {
+      if (++naps_ > kMostNaps) return false;
+      device_guard.unlock();
+      std::this_thread::sleep_for(kNap);
+      device_guard.lock();
+    }
+    return true;
+  }
+
   bool end_delays() const {
     const SpinGuard guard(cache_.lock);
     return shorten_delay(cache_, 0);
@@ -186,6 +212,7 @@ class Climb {
   bool has_changed_memory_ = false;
   uint64_t frees_seen_ = 0;
   int retries_ = 0;
+  int naps_ = 0;
 };
 
 }  // namespace

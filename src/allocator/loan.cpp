@@ -21,7 +21,8 @@ void Loan::give_back(int connection) {
 }
 
 void Loan::notice_departures() {
-  const std::lock_guard guard(mutex_);
+  const std::unique_lock guard(mutex_, std::try_to_lock);
+  if (!guard) return;
   state_ -= std::erase_if(connections_, [](int connection) {
     pollfd watched{.fd = connection};
     return ::poll(&watched, 1, 0) > 0 && (watched.revents & POLLHUP) != 0;

@@ -25,6 +25,8 @@ class Loan {
   void give_back(int connection);
   // Does so for the borrowers that have hung up, without waiting for whoever serves them to notice.
   void notice_departures();
+  // Puts that off, while the memory's handles are being sent.
+  std::unique_lock<std::mutex> keep_borrowers() { return std::unique_lock(mutex_); }
 
   void withdraw() { state_ |= kWithdrawn; }
   bool is_withdrawn() const { return (state_ & kWithdrawn) != 0; }

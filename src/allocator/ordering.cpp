@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace vram {
 namespace {
 
@@ -90,7 +92,7 @@ void mark_if_possible(Cache& cache, Stream& stream, const Polling& polling) {
   {
     const SpinGuard guard(cache.lock);
     const bool is_kept = stream.registrations != 0 || stream.handle.is_legacy();
-    if (!was_brought && (!is_kept || stream.announcements != 0)) return;
+    if (!was_brought && (!is_kept || cache.captures.is_announced_for(stream.handle))) return;
   }
   if (!was_brought && mode_of(stream.handle.value) != StreamMode::kOrdered) return;
   record_marker(cache, stream, false,
@@ -134,6 +136,11 @@ Wait wait_after(const Route& route) {
   Cache& cache = route.cache;
   if (route.mode == StreamMode::kOrdered) {
     return {route.stream, mark(cache, *route.stream, route.handle.value)};
+  }
+  if (route.stream == nullptr && route.context != cache.context) {
+    fail(VRAM_ERROR_CAPTURE,
+         "a capture keeps the block from being ordered after a stream of another device or "
+         "context: free it once the capture has ended");
   }
   // If the handle has passed to a stream that we never saw, the old one is never marked again, and
   // the block waits for a trim's context-wide marker. It is never let go early.

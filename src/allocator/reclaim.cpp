@@ -125,12 +125,12 @@ std::optional<Wait> most_useful_wait(const Cache& cache) {
 bool shorten_delay(Cache& cache, uint64_t bytes) {
   bool has_shortened = false;
   uint64_t delayed = 0;
-  for (auto hold = cache.holds.rbegin(); hold != cache.holds.rend(); ++hold) {
-    if (!hold->is_delayed) continue;
-    delayed += hold->block->size;
-    hold->is_delayed = delayed <= bytes;
-    has_shortened |= !hold->is_delayed;
-  }
+  std::for_each(cache.holds.rbegin(), cache.holds.rend(), [&](Hold& hold) {
+    if (!hold.is_delayed) return;
+    delayed += hold.block->size;
+    hold.is_delayed = delayed <= bytes;
+    has_shortened |= !hold.is_delayed;
+  });
   return has_shortened;
 }
 

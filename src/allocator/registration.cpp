@@ -20,7 +20,7 @@ void settle_uses(Cache& cache, const Use& use) {
   }
   if (!cache.context->is_alive()) return;
   const Route route(cache, StreamName::raw(use.handle.value), use.context);
-  const std::lock_guard uses_guard(cache.uses);
+  const std::lock_guard uses_guard(uses_mutex());
   const Wait wait = wait_after(route);
   const SpinGuard guard(cache.lock);
   for (Notes& notes : cache.notes.all()) {
@@ -56,12 +56,7 @@ Stream* register_stream(int device, CUstream handle) {
   Cache& cache = cache_of(name, device);
   const Route route(cache, name, cache.context);
   const SpinGuard guard(cache.lock);
-  // Only a stream that we may keep is sure to be the one that we last saw with its handle.
-  const bool is_known =
-      route.mode == StreamMode::kOrdered ||
-      (route.stream && (route.stream->registrations != 0 || route.stream->announcements != 0 ||
-                        route.handle.is_legacy()));
-  if (!is_known) {
+  if (!route.knows_stream()) {
     fail(VRAM_ERROR_CAPTURE,
          "a stream cannot be registered during a capture: register it, or announce it with "
          "vram_capture_begin, before the capture begins");
@@ -87,7 +82,7 @@ void unregister_stream(Stream* stream) {
     settle_uses(*other, {stream->handle, stream->context});
   }
   // Its frees get their marker now, and no other thread is left using its handle.
-  const std::lock_guard uses_guard(cache.uses);
+  const std::lock_guard uses_guard(uses_mutex());
   const std::lock_guard handles_guard(cache.handles);
   wait_after(route);
   drop_registration(*stream);

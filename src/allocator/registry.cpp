@@ -113,6 +113,13 @@ Cache& vacant_cache(Device& device) {
   return *link->load();
 }
 
+}  // namespace
+
+std::shared_mutex& uses_mutex() {
+  static auto& mutex = *new std::shared_mutex;
+  return mutex;
+}
+
 Cache* find_cache(const Context& context) {
   for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
     if (cache->device.ordinal != context.device()) continue;
@@ -121,8 +128,6 @@ Cache* find_cache(const Context& context) {
   }
   return nullptr;
 }
-
-}  // namespace
 
 void start_driver() {
   require_usable_process();

@@ -27,6 +27,12 @@ void start_driver();
 // Throws if there is no such device. Creates no context.
 Device& device_at(int ordinal);
 
+// Keeps streams from being unregistered or announced while a free goes through its recorded uses.
+std::shared_mutex& uses_mutex();
+
+// Null if the context has none.
+Cache* find_cache(const Context& context);
+
 // Opens the context's cache on first use.
 Cache& cache_for(const std::shared_ptr<Context>& context);
 

@@ -19,6 +19,13 @@ void forget_unused_streams(Cache& cache) {
   unused = cache.streams.remove_unused(cache.heap);
 }
 
+bool is_announced(const Context& context, const StreamHandle& handle) {
+  Cache* cache = find_cache(context);
+  if (cache == nullptr) return false;
+  const SpinGuard guard(cache->lock);
+  return cache->captures.is_announced_for(handle);
+}
+
 std::shared_ptr<Stream> stream_for(const Route& route) {
   Cache& cache = route.cache;
   unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type
@@ -95,6 +102,9 @@ Route::Route(Cache& owner, const StreamName& name, std::shared_ptr<Context> stre
     return;
   }
   mode = mode_of(handle.value);
+  if (mode == StreamMode::kOrdered && !name.is_brought && is_announced(*context, handle)) {
+    mode = StreamMode::kBlocked;
+  }
   if (name.registered != nullptr && name.registered->cache == &cache) {
     stream = name.registered->shared_from_this();
   } else if (mode == StreamMode::kOrdered) {

@@ -13,16 +13,18 @@ struct StreamName {
   CUstream handle = nullptr;
   Stream* registered = nullptr;
   bool is_none = false;
+  bool is_brought = true;  // by this call, so that no other thread begins a capture on it meanwhile
 
   static StreamName raw(CUstream stream) { return {.handle = stream}; }
   static StreamName of(Stream* stream) { return {stream->handle.value, stream}; }
+  static StreamName recorded(CUstream stream) { return {.handle = stream, .is_brought = false}; }
   static StreamName none() { return {.is_none = true}; }
 };
 
 enum class StreamMode : uint8_t {
   kOrdered,    // we may queue events and waits on it
   kUnordered,  // the call named no stream
-  kBlocked,    // the legacy stream, which is out of use while a blocking stream captures
+  kBlocked,    // not capturing, but an event on it might ruin a capture
   kCapturing,
   kRuined,  // in a capture that has been invalidated
 };
@@ -42,6 +44,11 @@ class Route {
 
   bool is_in_capture() const {
     return mode == StreamMode::kCapturing || mode == StreamMode::kRuined;
+  }
+  // Whether `stream` is surely the one that the handle means. The cache's lock must be held.
+  bool knows_stream() const {
+    return stream != nullptr && (mode == StreamMode::kOrdered || stream->registrations != 0 ||
+                                 stream->announcements != 0 || handle.is_legacy());
   }
   // The pool whose idle blocks the call may take though their work has not finished.
   Pool& own_pool() const {

@@ -47,10 +47,12 @@ void trim_cache(Cache& cache, std::unique_lock<std::mutex>& device_guard,
     guard.lock();
     cache.heap.note_peaks();
     const std::optional<Wait> wait = most_useful_wait(cache);
-    const bool is_done = excess() == 0 || (!wait && round != 0);
+    // The waits that the first round widened get their marker in the second.
+    const bool is_done = round != 0 && (excess() == 0 || !wait);
+    const bool must_wait = wait && excess() != 0;
     guard.unlock();
     if (is_done) break;
-    if (!wait) continue;
+    if (!must_wait) continue;
     device_guard.unlock();
     wait_on_host(cache, *wait, nullptr);
     device_guard.lock();

@@ -118,10 +118,10 @@ Block* VmmBackend::carry_out(const Need& need, const Site& site, Plan& plan, Blo
   if (!create_handles(plan)) return nullptr;
   for (uint64_t address = range->address; mapped < plan.pieces.size(); ++mapped) {
     const Extent& extent = plan.pieces[mapped].extent;
-    counted(cu.mem_map)(address, extent.size, size_t{0}, extent.handle, 0ULL);
+    if (!map({address, extent.size, extent.handle})) return nullptr;
     address += extent.size;
   }
-  set_access(range->address, range->size, access_);
+  if (!set_access(range->address, range->size, access_)) return nullptr;
   std::move(on_failure).Cancel();
 
   log(LogLevel::kDebug, "device {}: mapped {} at {:#x} in {} handles, {} of it new",
@@ -183,9 +183,16 @@ void VmmBackend::undo(const Site& site, const Plan& plan, Block* range, size_t m
   tidy(false);
 }
 
-void VmmBackend::set_access(uint64_t address, uint64_t size,
+bool VmmBackend::map(const Extent& extent) {
+  return counted(cu.mem_map)
+      .unless(CUDA_ERROR_OUT_OF_MEMORY, extent.address, extent.size, size_t{0}, extent.handle,
+              0ULL);
+}
+
+bool VmmBackend::set_access(uint64_t address, uint64_t size,
                             absl::Span<const CUmemAccessDesc> access) {
-  counted(cu.mem_set_access)(address, size, access.data(), access.size());
+  return counted(cu.mem_set_access)
+      .unless(CUDA_ERROR_OUT_OF_MEMORY, address, size, access.data(), access.size());
 }
 
 // A reservation and a handle of its own, so that every range query gives exactly this block.
@@ -204,10 +211,10 @@ Block* VmmBackend::provide_solitary(const Need& need, uint64_t alignment, bool /
   CUdeviceptr base = 0;
   counted(cu.mem_address_reserve)(&base, size, std::max(unit, alignment), CUdeviceptr{0}, 0ULL);
   absl::Cleanup free_base = [&] { free_addresses(base, size); };
-  counted(cu.mem_map)(base, size, size_t{0}, handle, 0ULL);
+  if (!map({base, size, handle})) return nullptr;
   std::move(free_base).Cancel();
   absl::Cleanup unmap = [&] { clean_up_mapped_reservation(base, size); };
-  set_access(base, size, access_);
+  if (!set_access(base, size, access_)) return nullptr;
 
   const SpinGuard guard(lock_);
   Block* block = heap_.add_segment({base, size, handle}, need.arena, true);
@@ -228,7 +235,11 @@ void VmmBackend::enable_peer(Context& peer) {
     const SpinGuard guard(lock_);
     heap_.for_each_extent([&](const Extent& extent) { extents.push_back(extent); });
   }
-  for (const Extent& extent : extents) set_access(extent.address, extent.size, access);
+  for (const Extent& extent : extents) {
+    if (!set_access(extent.address, extent.size, access)) {
+      cu.mem_set_access.check(CUDA_ERROR_OUT_OF_MEMORY);
+    }
+  }
   access_ = std::move(access);
 }
 

@@ -45,7 +45,9 @@ class VmmBackend final : public Backend {
   Block* carry_out(const Need& need, const Site& site, Plan& plan, Block* range);
   Block* commit(const Need& need, const Site& site, const Plan& plan, Block* range);
   void undo(const Site& site, const Plan& plan, Block* range, size_t mapped);
-  void set_access(uint64_t address, uint64_t size, absl::Span<const CUmemAccessDesc> access);
+  // These return false if the device has no memory left for page tables.
+  bool map(const Extent& extent);
+  bool set_access(uint64_t address, uint64_t size, absl::Span<const CUmemAccessDesc> access);
 
   // Giving back (vmm_release.cpp).
   std::vector<Piece> releasable_handles() const;

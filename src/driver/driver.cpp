@@ -32,7 +32,7 @@ void look_up(PFN_cuGetProcAddress_v12000 get_address, DriverEntry<Function>& ent
       get_address(entry.name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
   // An older driver calls a version that is beyond its own an invalid value.
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_FOUND &&
-      result != CUDA_ERROR_INVALID_VALUE) {
+      result != CUDA_ERROR_NOT_SUPPORTED && result != CUDA_ERROR_INVALID_VALUE) {
     fail(VRAM_ERROR_NO_DRIVER, "cuGetProcAddress gave error {} for {}", static_cast<int>(result),
          entry.name);
   }

@@ -39,7 +39,9 @@ struct Borrower {
   std::shared_ptr<Loan> loan;
 };
 
-bool send_memory(const Socket& socket, const Loan& loan) {
+bool send_memory(const Socket& socket, Loan& loan) {
+  const std::unique_lock guard = loan.keep_borrowers();
+  if (!loan.is_borrowed()) return false;
   const Shareable& memory = loan.memory();
   Offer offer{.answer = memory.legacy ? Answer::kLegacy : Answer::kHandles,
               .pieces = static_cast<uint32_t>(memory.pieces.size()),
@@ -74,14 +76,14 @@ class Exporter {
 
   Ticket offer(const std::shared_ptr<Loan>& loan) {
     const std::lock_guard guard(mutex_);
-    std::erase_if(loans_, [](const auto& entry) { return entry.second->is_withdrawn(); });
-    Ticket ticket = blank_;
-    for (const auto& [secret, offered] : loans_) {
-      ticket.block = secret;
-      if (offered == loan) return ticket;
+    if (loans_.size() >= crowded_size_) {
+      std::erase_if(secrets_, [](const auto& entry) { return entry.first->is_withdrawn(); });
+      std::erase_if(loans_, [&](const auto& entry) { return !secrets_.contains(entry.second); });
+      crowded_size_ = 2 * loans_.size() + 1;
     }
-    ticket.block = random_value<Secret>();
-    loans_.emplace(ticket.block, loan);
+    Ticket ticket = blank_;
+    ticket.block = secrets_.try_emplace(loan, random_value<Secret>()).first->second;
+    loans_.try_emplace(ticket.block, loan);
     return ticket;
   }
 
@@ -152,6 +154,8 @@ class Exporter {
   std::list<Borrower> borrowers_;  // the thread's alone
   std::mutex mutex_;
   std::map<Secret, std::shared_ptr<Loan>> loans_;
+  std::map<std::shared_ptr<Loan>, Secret> secrets_;
+  size_t crowded_size_ = 0;
 };
 
 }  // namespace

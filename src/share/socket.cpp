@@ -26,6 +26,7 @@ std::vector<int>& open_sockets() {
     pthread_atfork([] { open_mutex.lock(); }, [] { open_mutex.unlock(); },
                    [] {
                      for (const int number : open_sockets()) close(number);
+                     open_sockets().clear();
                      open_mutex.unlock();
                    });
     return new std::vector<int>;

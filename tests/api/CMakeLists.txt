@@ -16,7 +16,8 @@ set_target_properties(plugin_host PROPERTIES
 vramalloc_add_test(api_test
   SOURCES
     support/fixture.cpp support/host_allocations.cpp support/process.cpp
-    allocation_test.cpp bad_input_test.cpp cache_test.cpp capture_test.cpp contexts_test.cpp
+    allocation_test.cpp bad_input_test.cpp cache_test.cpp capture_test.cpp capture_races_test.cpp
+    contexts_test.cpp loops_test.cpp
     debug_mode_test.cpp devices_test.cpp fault_sweep_test.cpp ipc_test.cpp no_stream_test.cpp
     options_test.cpp page_moves_test.cpp pressure_test.cpp private_pools_test.cpp
     process_lifetime_test.cpp random_test.cpp stable_blocks_test.cpp statistics_test.cpp

@@ -263,5 +263,17 @@ TEST_F(IpcOnAsync, APlainBlockIsRefusedWithTheRemedy) {
                       VRAM_ERROR_UNSUPPORTED, "VRAM_ALLOC_STABLE"));
 }
 
+TEST_F(ApiTest, AGrandchildKeepsDescriptorsThatTookOurSocketsNumbers) {
+  start();
+  const Stream stream = raw_stream();
+  offer(allocate(4 * kMiB, stream), stream);
+  EXPECT_EQ(run_in_child([] {
+              for (int i = 0; i < 8; ++i) require(dup(STDERR_FILENO) >= 0, "dup");
+              const size_t open = open_descriptor_count();
+              EXPECT_EQ(run_in_child([&] { EXPECT_EQ(open_descriptor_count(), open); }), 0);
+            }),
+            0);
+}
+
 }  // namespace
 }  // namespace vram::test

@@ -243,5 +243,18 @@ TEST_P(OomCallback, IsNotCalledByRequestsMadeInsideIt) {
   EXPECT_EQ(calls, 1);
 }
 
+TEST_F(ApiTest, AMappingThatRunsOutOfMemoryClimbsTheLadderLikeAnyOtherShortage) {
+  start("", "backend:vmm");
+  const Stream stream = raw_stream();
+  use_briefly(4 * kKiB, stream);
+  vramsim_fail("cuMemMap", 1, 1000, CUDA_ERROR_OUT_OF_MEMORY);
+  const auto relent = [](void*, int, size_t, int) {
+    vramsim_fail(nullptr, 0, 0, 0);
+    return 1;
+  };
+  ok(vram_set_oom_callback(relent, nullptr));
+  EXPECT_TRUE(try_allocate(16 * kMiB, stream).has_value());
+}
+
 }  // namespace
 }  // namespace vram::test

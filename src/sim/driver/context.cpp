@@ -7,7 +7,6 @@ namespace vramsim {
 namespace {
 
 // A destructor may need a lock that the caller holds, and a real driver would not wait for it.
-constexpr int kDestructorPatienceMs = 1000;
 
 void activate(World& w, Context& context) {
   context.after.clear();
@@ -255,7 +254,6 @@ CUresult cuCtxSynchronize_v2(CUcontext handle) {
     SIM_TRY(refuse_context_captures(w, *context, false));
     ++w.totals.device_syncs;
     synchronise(w, context_tail(w, *context));
-    drain_destructors(w, kDestructorPatienceMs);
     return CUDA_SUCCESS;
   });
 }

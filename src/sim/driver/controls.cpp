@@ -94,7 +94,7 @@ void vramsim_resume(CUstream stream) { set_stall("vramsim_resume", stream, Stall
 
 void vramsim_drain_destructors() {
   const Control control("vramsim_drain_destructors");
-  if (!process().forked) drain_destructors(world(), 0);
+  if (!process().forked) drain_destructors(world());
 }
 
 uint64_t vramsim_block_begin(const void* ptr, size_t bytes) {

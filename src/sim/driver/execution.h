@@ -58,8 +58,8 @@ void leave_capture(World& w, Stream& stream);
 
 void destroy_graph(World& w, Graph& graph);
 void drop_graph_references(World& w, UserObject& object, uint64_t count, const Clock& launches);
-// Waits for the destructors that can run now. Gives up after `limit_ms`, unless that is 0.
-void drain_destructors(World& w, int limit_ms);
+// Waits for the destructors that can run now.
+void drain_destructors(World& w);
 
 // ---- copy.cpp ----
 

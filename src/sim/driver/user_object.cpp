@@ -74,18 +74,14 @@ void drop_graph_references(World& w, UserObject& object, uint64_t count, const C
   destroy_if_unreferenced(w, object);
 }
 
-void drain_destructors(World& w, int limit_ms) {
+void drain_destructors(World& w) {
   Destructors& state = w.destructors;
   const auto drained = [&] { return !state.thread_alive || (!state.running && !any_ready(w)); };
   if (drained()) return;
   ++state.drainers;
   state.changed.notify_all();
   std::unique_lock lock(process().mutex, std::adopt_lock);
-  if (limit_ms == 0) {
-    state.changed.wait(lock, drained);
-  } else {
-    state.changed.wait_for(lock, std::chrono::milliseconds(limit_ms), drained);
-  }
+  state.changed.wait(lock, drained);
   lock.release();
   --state.drainers;
 }

@@ -62,7 +62,7 @@ typedef struct vramsim_counts {
   uint64_t live_events;
   uint64_t live_contexts;
   uint64_t calls;        /* every driver call */
-  uint64_t memory_calls; /* allocate, free, reserve, create, map, set access, unmap, release, trim */
+  uint64_t memory_calls; /* allocate, free, create, map, set access and their kin */
   uint64_t host_syncs;   /* calls and polling loops that wait for queued work, cuMemFree included */
   uint64_t device_syncs; /* the device-wide ones among them */
   uint64_t stream_waits;
