@@ -8,7 +8,9 @@ need_packages clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellch
 need_wheels linters linters.txt
 configure release
 
+whole_project=true
 if (($# > 0)); then
+  whole_project=false
   listed=$(realpath -e --relative-to="$root" -- "$@")
   cd "$root"
 else
@@ -34,10 +36,21 @@ tidy() {
   local cuda folders
   cuda=$(sed -n 's/^VRAMALLOC_CUDA_INCLUDE_DIR:PATH=//p' build/release/CMakeCache.txt)
   folders=("$root"/{include,src,src/sim/include,tests} "$cuda")
-  printf '%s\0' "$@" |
+  if $whole_project; then batches "$@"; else printf '%s\0' "$@"; fi |
     xargs -0 -n 1 -P "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" clang-tidy --quiet -p build/release \
       --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics \
       "${folders[@]/#/--extra-arg=-idirafter}"
+}
+
+# The build's batches of sources, then the given files that are in none.
+batches() {
+  local batched file sources
+  mapfile -t batched < <(grep -oP '"file": "\K[^"]*/Unity/[^"]*' build/release/compile_commands.json)
+  sources=$(cat "${batched[@]}" </dev/null)
+  for file in "${batched[@]}"; do printf '%s\0' "$file"; done
+  for file in "$@"; do
+    [[ $sources == *"/$file\""* ]] || printf '%s\0' "$file"
+  done
 }
 
 tools=$root/.deps/linters

@@ -6,6 +6,10 @@ add_library(vram_base STATIC
   base/spin_lock.cpp)
 target_include_directories(vram_base PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(vram_base PUBLIC spdlog_headers Threads::Threads)
+if(VRAMALLOC_SANITIZE)
+  # Optimising instrumented fmt and spdlog takes minutes, and nothing here is hot.
+  target_compile_options(vram_base PRIVATE -O0)
+endif()
 
 add_library(vram_heap STATIC heap/block_store.cpp heap/heap.cpp heap/heap_check.cpp)
 # Only Abseil's headers: its compiled parts would be one more thing to ship.
@@ -26,8 +30,5 @@ add_library(vramalloc SHARED
   share/exporter.cpp share/importer.cpp share/socket.cpp
   capi/boundary.cpp capi/control.cpp capi/memory.cpp capi/sharing.cpp)
 target_include_directories(vramalloc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_compile_definitions(vramalloc PRIVATE VRAMALLOC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(vramalloc PRIVATE vram_heap cuda_headers ${CMAKE_DL_LIBS})
-# Most of a file's time goes on the headers that they all share.
-set_target_properties(vramalloc PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 vramalloc_self_contained(vramalloc ${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map)

@@ -88,4 +88,9 @@ const char* vram_status_name(vram_status status) {
   return number < kNames.size() ? kNames.at(number) : "VRAM_ERROR_UNKNOWN";
 }
 
-const char* vram_version() { return VRAMALLOC_VERSION; }
+#define VRAM_TEXT(major, minor, patch) #major "." #minor "." #patch
+#define VRAM_VERSION_TEXT(major, minor, patch) VRAM_TEXT(major, minor, patch)
+
+const char* vram_version() {
+  return VRAM_VERSION_TEXT(VRAM_VERSION_MAJOR, VRAM_VERSION_MINOR, VRAM_VERSION_PATCH);
+}
