@@ -23,5 +23,6 @@ if [[ -d $root/tests/fuzz/corpus ]]; then inputs+=("$root/tests/fuzz/corpus"); f
 for argument in "$@"; do
   if [[ -f $argument ]]; then inputs=(); fi
 done
-on_simulator fuzz fuzz -max_total_time="$seconds" -artifact_prefix="$root/build/fuzz/findings/" \
-  "$@" "${inputs[@]}"
+# Left to itself, libFuzzer keeps inputs to a few steps for the first hours.
+on_simulator fuzz fuzz -max_total_time="$seconds" -len_control=0 -max_len=1024 \
+  -artifact_prefix="$root/build/fuzz/findings/" "$@" "${inputs[@]}"

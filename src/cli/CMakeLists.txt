@@ -4,7 +4,3 @@ target_link_libraries(vramalloc_cli PRIVATE vram_replay CLI11::CLI11 nlohmann_js
 set_target_properties(vramalloc_cli PROPERTIES OUTPUT_NAME vramalloc)
 # Parsing and printing take no time to run, and most of the time to compile.
 target_compile_options(vramalloc_cli PRIVATE -O0)
-if(VRAMALLOC_SANITIZE)
-  # Optimising instrumented CLI11 and JSON takes minutes, and the work is all in the replayer.
-  target_compile_options(vramalloc_cli PRIVATE -O0)
-endif()

@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // A block inside a slab, which the importer closes; one over several pages, which it dies holding.
-constexpr size_t kSizes[] = {4 * kKiB, 7 * kMiB};
+constexpr size_t kSharedSizes[] = {4 * kKiB, 7 * kMiB};
 
 template <typename T>
 void tell(int socket, const T& value) {
@@ -31,7 +31,7 @@ T hear(int socket) {
 void run_importer(int socket) {
   use_device(0);
   Lane lane;
-  for (const size_t bytes : kSizes) {
+  for (const size_t bytes : kSharedSizes) {
     const auto handle = hear<vram_ipc_handle>(socket);
     Block block{.seed = hear<uint32_t>(socket)};
     must(vram_ipc_import(&block.ptr, &block.bytes, &handle, 0));
@@ -44,7 +44,7 @@ void run_importer(int socket) {
     hear<bool>(socket);  // The exporter has freed it, and allocated and written more.
     lane.verify(block);
     lane.expect_intact();
-    if (bytes == kSizes[0]) must(vram_ipc_close(block.ptr, lane.stream()));
+    if (bytes == kSharedSizes[0]) must(vram_ipc_close(block.ptr, lane.stream()));
   }
 }
 
@@ -72,7 +72,7 @@ Block export_block(Lane& lane, size_t bytes, vram_ipc_handle& handle) {
 void run_exporter(int socket, pid_t importer) {
   use_device(0);
   Lane lane;
-  for (const size_t bytes : kSizes) {
+  for (const size_t bytes : kSharedSizes) {
     // The neighbour keeps the block off the start of its segment.
     const Block neighbour = lane.allocate(bytes);
     vram_ipc_handle handle;

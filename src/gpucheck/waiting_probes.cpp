@@ -171,7 +171,7 @@ void other_calls_in_a_capture() {
                     [&] { return DRIVER(cuCtxRecordEvent)(context, event); });
 }
 
-unsigned long long id_of(CUstream stream) {
+unsigned long long stream_id_of(CUstream stream) {
   unsigned long long id = 0;
   MUST(cuStreamGetId, stream, &id);
   return id;
@@ -180,7 +180,7 @@ unsigned long long id_of(CUstream stream) {
 void stream_ids() {
   CUcontext context = use_device(0);
   CUstream stream = new_stream();
-  const unsigned long long id = id_of(stream);
+  const unsigned long long id = stream_id_of(stream);
   for (const CUstreamCaptureMode mode : kModes) {
     unsigned long long again = 0;
     record_in_capture("cuStreamGetId", stream, mode,
@@ -189,18 +189,18 @@ void stream_ids() {
   }
 
   unsigned long long on_other_thread = 0;
-  const unsigned long long on_this_thread = id_of(CU_STREAM_PER_THREAD);
+  const unsigned long long on_this_thread = stream_id_of(CU_STREAM_PER_THREAD);
   std::thread([&] {
     MUST(cuCtxSetCurrent, context);
-    on_other_thread = id_of(CU_STREAM_PER_THREAD);
+    on_other_thread = stream_id_of(CU_STREAM_PER_THREAD);
   }).join();
   record_flag("per_thread_ids_differ", on_other_thread != on_this_thread);
-  record_flag("null_is_legacy", id_of(nullptr) == id_of(CU_STREAM_LEGACY));
+  record_flag("null_is_legacy", stream_id_of(nullptr) == stream_id_of(CU_STREAM_LEGACY));
 
   MUST(cuStreamDestroy, stream);
   CUstream next = new_stream();
   record_flag("handle_came_back", next == stream);
-  record_flag("id_came_back", id_of(next) == id);
+  record_flag("id_came_back", stream_id_of(next) == id);
 }
 
 }  // namespace
