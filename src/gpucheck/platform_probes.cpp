@@ -11,7 +11,7 @@
 namespace vram::gpucheck {
 namespace {
 
-constexpr size_t kSizes[] = {4 * kKiB, 40 * kMiB};
+constexpr size_t kProbedSizes[] = {4 * kKiB, 40 * kMiB};
 
 // A block that starts inside its slab, segment or handle.
 void* inner_block(size_t bytes) {
@@ -23,7 +23,7 @@ void* inner_block(size_t bytes) {
 
 void runtime_takes_our_pointers() {
   use_device(0);
-  for (const size_t bytes : kSizes) {
+  for (const size_t bytes : kProbedSizes) {
     const std::string key = exact_size(bytes);
     void* const ptr = inner_block(bytes);
     std::vector<char> copy(bytes);
@@ -66,7 +66,7 @@ void record_pointer(const std::string& key, CUdeviceptr address, size_t bytes) {
 
 void pointer_attributes() {
   use_device(0);
-  for (const size_t bytes : kSizes) {
+  for (const size_t bytes : kProbedSizes) {
     record_pointer(exact_size(bytes), address_of(inner_block(bytes)), bytes);
   }
   const vram_request request{

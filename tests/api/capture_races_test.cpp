@@ -50,17 +50,19 @@ TEST_P(AwkwardCapture, AFreeLeavesAnAnnouncedStreamOfItsUsesAlone) {
   start("capacity:64MiB");
   const Stream owner = raw_stream();
   const Stream user = raw_stream();
-  const Block block = allocate(24 * kMiB, owner);
-  order(owner, user);
-  record_use(block, user);
-  verify(block, user);
-  announce_capture(user);
-  AtEventRecord begin(2, [&] { begin_announced_capture(user); });
-  release_unread(block, owner);
-  begin.finish();
-  churn(owner);
-  drop_announced_capture(user);
-  churn(owner);
+  for (int nth = 1; nth <= 4; ++nth) {
+    const Block block = allocate(24 * kMiB, owner);
+    order(owner, user);
+    record_use(block, user);
+    verify(block, user);
+    announce_capture(user);
+    AtEventRecord begin(nth, [&] { begin_announced_capture(user); });
+    release_unread(block, owner);
+    begin.finish();
+    churn(owner);
+    drop_announced_capture(user);
+    churn(owner);
+  }
   require_nothing_leaks();
 }
 
