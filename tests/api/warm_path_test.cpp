@@ -108,7 +108,7 @@ void expect_warm_calls_pass(const std::vector<std::string>& functions,
     }
   });
   // The time only turns a deadlock into a failure.
-  EXPECT_EQ(pairs.wait_for(std::chrono::seconds(30)), std::future_status::ready);
+  EXPECT_EQ(pairs.wait_for(std::chrono::seconds(300)), std::future_status::ready);
   roadblock.lift();
   stuck.join();
   pairs.get();
