@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <algorithm>
+
 namespace vram {
 
 bool Loan::borrow(int connection) {
@@ -21,12 +23,17 @@ void Loan::give_back(int connection) {
 }
 
 void Loan::notice_departures() {
-  const std::unique_lock guard(mutex_, std::try_to_lock);
-  if (!guard) return;
-  state_ -= std::erase_if(connections_, [](int connection) {
+  const auto has_hung_up = [](int connection) {
     pollfd watched{.fd = connection};
     return ::poll(&watched, 1, 0) > 0 && (watched.revents & POLLHUP) != 0;
-  });
+  };
+  std::unique_lock guard(mutex_);
+  if (std::none_of(connections_.begin(), connections_.end(), has_hung_up)) return;
+  guard.unlock();
+  // Sending to one that has hung up ends at once, so this wait is short.
+  const std::lock_guard sending_guard(sending_);
+  guard.lock();
+  state_ -= std::erase_if(connections_, has_hung_up);
 }
 
 }  // namespace vram

@@ -26,7 +26,7 @@ class Loan {
   // Does so for the borrowers that have hung up, without waiting for whoever serves them to notice.
   void notice_departures();
   // Puts that off, while the memory's handles are being sent.
-  std::unique_lock<std::mutex> keep_borrowers() { return std::unique_lock(mutex_); }
+  std::unique_lock<std::mutex> keep_borrowers() { return std::unique_lock(sending_); }
 
   void withdraw() { state_ |= kWithdrawn; }
   bool is_withdrawn() const { return (state_ & kWithdrawn) != 0; }
@@ -39,6 +39,7 @@ class Loan {
   uint64_t bytes_;
   std::shared_ptr<Context> context_;
   std::atomic<uint32_t> state_{0};  // borrowers, and kWithdrawn
+  std::mutex sending_;  // taken before mutex_
   std::mutex mutex_;
   std::vector<int> connections_;
 };
