@@ -39,7 +39,7 @@ class Loan {
   uint64_t bytes_;
   std::shared_ptr<Context> context_;
   std::atomic<uint32_t> state_{0};  // borrowers, and kWithdrawn
-  std::mutex sending_;  // taken before mutex_
+  std::mutex sending_;              // taken before mutex_
   std::mutex mutex_;
   std::vector<int> connections_;
 };
