@@ -17,6 +17,16 @@ target_include_directories(vram_heap SYSTEM PUBLIC
   $<TARGET_PROPERTY:absl::span,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(vram_heap PUBLIC vram_base)
 
+add_library(vram_internals INTERFACE)
+target_link_libraries(vram_internals INTERFACE vram_heap cuda_headers ${CMAKE_DL_LIBS})
+
+# A layer of the library that is compiled as a batch of its own.
+function(vramalloc_add_layer name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PUBLIC vram_internals)
+  target_link_libraries(vramalloc PRIVATE ${name})
+endfunction()
+
 add_library(vramalloc SHARED
   driver/clean_up.cpp driver/context.cpp driver/driver.cpp
   backend/async_backend.cpp backend/backend.cpp backend/budget.cpp backend/segment_backend.cpp
@@ -27,8 +37,7 @@ add_library(vramalloc SHARED
   allocator/ordering.cpp allocator/out_of_memory.cpp allocator/peers.cpp allocator/reclaim.cpp
   allocator/registration.cpp allocator/registry.cpp allocator/route.cpp allocator/statistics.cpp
   allocator/stream_table.cpp allocator/trim.cpp
-  share/exporter.cpp share/importer.cpp share/socket.cpp
   capi/boundary.cpp capi/control.cpp capi/memory.cpp capi/sharing.cpp)
 target_include_directories(vramalloc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(vramalloc PRIVATE vram_heap cuda_headers ${CMAKE_DL_LIBS})
+target_link_libraries(vramalloc PRIVATE vram_internals)
 vramalloc_self_contained(vramalloc ${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map)

@@ -205,6 +205,49 @@ VRAM_API vram_status vram_reserve(int device, size_t bytes);
 typedef int (*vram_oom_callback)(void* user, int device, size_t bytes, int attempt);
 VRAM_API vram_status vram_set_oom_callback(vram_oom_callback callback, void* user);
 
+/* ---- Tags, pausing and resuming -------------------------------------------------------------- */
+
+/* Until the matching pop, this thread's new blocks count for `tag`: any text of 1 to 255 bytes. Of
+ * nested tags the innermost counts. A block keeps its tag until it is freed. */
+VRAM_API vram_status vram_tag_push(const char* tag);
+VRAM_API vram_status vram_tag_pop(void);
+
+/* Keeps the blocks of `tag`, and of the tags nested in it, in pages of their own, so that they can
+ * be paused apart from the rest. Call it before the tag's first push. */
+VRAM_API vram_status vram_tag_make_pausable(const char* tag);
+
+/* What becomes of the contents of paused blocks. */
+typedef enum vram_keep {
+  VRAM_KEEP_IN_HOST_MEMORY = 0,
+  VRAM_KEEP_IN_FILE = 1,
+  VRAM_KEEP_NOTHING = 2
+} vram_keep;
+
+typedef struct vram_pause_request {
+  size_t size;           /* sizeof(vram_pause_request) */
+  const char* tag;       /* a pausable tag, or NULL for everything */
+  const char* directory; /* for VRAM_KEEP_IN_FILE, whose file has no name; NULL means /var/tmp */
+  int device;            /* or VRAM_ALL_DEVICES */
+  vram_keep keep;
+} vram_pause_request;
+
+typedef struct vram_pause_result {
+  size_t size;             /* sizeof(vram_pause_result) */
+  uint64_t paused_bytes;   /* device memory that resuming will need */
+  uint64_t skipped_bytes;  /* left in place for the blocks below */
+  uint64_t skipped_blocks; /* stable, exported and spilled ones */
+} vram_pause_result;
+
+/* Waits for all queued work, then releases the blocks' physical pages and keeps their addresses, so
+ * that pointers and captured graphs are valid after resuming. Until then the blocks may be freed,
+ * but not used; new requests get other pages. Needs the vmm backend, and is refused during a
+ * capture. A failure loses nothing. `out` may be NULL. */
+VRAM_API vram_status vram_pause(vram_pause_result* out, const vram_pause_request* request);
+
+/* Gives the paused blocks of `tag`, or all for NULL, pages and their contents again. If that does
+ * not fit, they all stay paused and the call can be repeated. Takes VRAM_ALL_DEVICES. */
+VRAM_API vram_status vram_resume(int device, const char* tag);
+
 /* ---- Statistics and look-up ------------------------------------------------------------------ */
 
 typedef struct vram_gauge {
@@ -212,16 +255,18 @@ typedef struct vram_gauge {
   uint64_t peak;
 } vram_gauge;
 
-/* Gauges are in bytes, and reserved = allocated + cached + pending + pooled. */
+/* Gauges are in bytes, and reserved + paused + spilled = allocated + cached + pending + pooled. */
 typedef struct vram_stats {
   size_t size;            /* sizeof(vram_stats) */
   vram_gauge requested;   /* live blocks, as asked for */
   vram_gauge allocated;   /* live blocks, after rounding */
-  vram_gauge reserved;    /* held from the driver */
+  vram_gauge reserved;    /* device memory held from the driver */
   vram_gauge cached;      /* idle: reusable at once on the stream that freed it, if any */
   vram_gauge pending;     /* freed, but awaiting another stream, a graph or an importer */
   vram_gauge pooled;      /* idle, but kept for graphs and private pools */
   vram_gauge pinned;      /* the part of cached that shares a handle or segment with the rest */
+  vram_gauge paused;      /* pages given up by vram_pause */
+  vram_gauge spilled;     /* blocks in host memory, by the spill option */
   uint64_t largest_block; /* the largest request that could succeed now */
   double fragmentation;   /* the share of cached that one request could not use, 0 to 1 */
   uint64_t live_blocks;
@@ -232,6 +277,7 @@ typedef struct vram_stats {
   uint64_t host_waits;   /* times the allocator blocked the host on queued work */
   uint64_t stream_waits; /* times it made one stream wait for another */
   uint64_t pages_moved;
+  uint64_t spills; /* allocations served from host memory */
 } vram_stats;
 
 /* A device that has not been used reads all zeros; asking does not create a context on it. */
@@ -241,12 +287,64 @@ VRAM_API vram_status vram_get_stats(vram_stats* out, int device);
  * `largest_block` and `fragmentation` describe the stream's own cache. */
 VRAM_API vram_status vram_get_stream_stats(vram_stats* out, int device, struct CUstream_st* stream);
 
-/* Sets each peak of the device and its streams to the current value. Takes VRAM_ALL_DEVICES. */
+typedef struct vram_tag_stats {
+  size_t size;          /* sizeof(vram_tag_stats) */
+  vram_gauge requested; /* live blocks, as asked for */
+  uint64_t live_blocks;
+  uint64_t allocations;
+} vram_tag_stats;
+
+/* A tag that has not been used reads all zeros. */
+VRAM_API vram_status vram_get_tag_stats(vram_tag_stats* out, int device, const char* tag);
+
+/* Sets each peak of the device, its streams and its tags to the current value. Takes
+ * VRAM_ALL_DEVICES. */
 VRAM_API vram_status vram_reset_peaks(int device);
 
-/* The statistics of every used device and its streams. This and the other functions that give text
- * point *out at a buffer that is valid until the thread's next call of one of them. */
-VRAM_API vram_status vram_get_stats_json(const char** out);
+/* Where a device's memory is, in bytes. The ten parts add up to `total`. */
+typedef struct vram_breakdown {
+  size_t size; /* sizeof(vram_breakdown) */
+  uint64_t total;
+
+  uint64_t requested;       /* live blocks on the device, as asked for */
+  uint64_t rounding;        /* what rounding adds to them */
+  uint64_t pending;         /* freed, but awaiting a stream or an importer */
+  uint64_t cached;          /* idle and reusable */
+  uint64_t pooled;          /* held for graphs and private pools */
+  uint64_t outside;         /* this process outside the allocator: context, libraries */
+  uint64_t other_processes; /* their names are in VRAM_FORMAT_SUMMARY and VRAM_FORMAT_BREAKDOWN */
+  uint64_t driver_reserve;
+  uint64_t unattributed; /* those of the three above that cannot be told apart, which then read 0 */
+  uint64_t free;
+
+  uint64_t peak_requested;
+  uint64_t peak_reserved;
+  uint64_t host_resident; /* this process's host memory: no part of the device's */
+} vram_breakdown;
+
+/* Uses NVML where it is installed. Without it, it may start the device's primary context. */
+VRAM_API vram_status vram_get_breakdown(vram_breakdown* out, int device);
+
+/* Each describes every device in use. Later releases may add formats, and keys to the JSON ones. */
+typedef enum vram_format {
+  VRAM_FORMAT_SUMMARY = 0,     /* the breakdown and the tags, in words */
+  VRAM_FORMAT_BREAKDOWN = 1,   /* the same as JSON */
+  VRAM_FORMAT_STATS = 2,       /* JSON: the statistics of devices, streams and tags */
+  VRAM_FORMAT_PROMETHEUS = 3,  /* the statistics in Prometheus text format */
+  VRAM_FORMAT_SNAPSHOT = 4,    /* JSON: blocks and history, for pytorch.org/memory_viz */
+  VRAM_FORMAT_CHROME_TRACE = 5 /* JSON: the history, for Perfetto */
+} vram_format;
+
+/* This and the other functions that give text point *out at a buffer that is valid until the
+ * thread's next call of one of them. */
+VRAM_API vram_status vram_describe(const char** out, vram_format format);
+
+/* Writes the same to a file, which is replaced only once it is complete. */
+VRAM_API vram_status vram_dump(const char* path, vram_format format);
+
+#define VRAM_BLOCK_STABLE 0x2u
+#define VRAM_BLOCK_PAUSED 0x4u
+#define VRAM_BLOCK_SPILLED 0x8u
 
 typedef struct vram_block_info {
   size_t size; /* sizeof(vram_block_info) */
@@ -254,7 +352,7 @@ typedef struct vram_block_info {
   size_t requested;
   size_t allocated;
   int device;
-  uint32_t flags; /* VRAM_ALLOC_STABLE or 0 */
+  uint32_t flags; /* VRAM_BLOCK_... */
 } vram_block_info;
 
 /* Finds the live block that holds `ptr`. Constant time for a block's start, else linear. */
@@ -263,7 +361,7 @@ VRAM_API vram_status vram_get_block_info(vram_block_info* out, const void* ptr);
 typedef struct vram_device_info {
   size_t size;                /* sizeof(vram_device_info) */
   const char* backend;        /* "vmm", "malloc" or "async" */
-  const char* backend_reason; /* why it was chosen; text, as for vram_get_stats_json */
+  const char* backend_reason; /* why it was chosen; text, as for vram_describe */
   uint64_t total_bytes;
   uint64_t limit_bytes; /* the most that will be reserved */
   uint64_t page_bytes;

@@ -7,11 +7,16 @@
 namespace vram {
 
 uint64_t Budget::limit(const Options& options) const {
+  if (is_of_host()) return options.spill;
   const uint64_t beside_headroom = saturating_sub(total_, options.headroom.of(total_));
   return std::min(beside_headroom, options.limit.is_set() ? options.limit.of(total_) : total_);
 }
 
 Room Budget::room(const Options& options) const {
+  if (is_of_host()) {
+    const uint64_t left = saturating_sub(limit(options), reserved_);
+    return {left, left, reserved_ + left, left};
+  }
   size_t free_bytes = 0;
   size_t total_bytes = 0;
   cu.mem_get_info(&free_bytes, &total_bytes);

@@ -19,7 +19,10 @@ struct Room {
 class Budget {
  public:
   explicit Budget(uint64_t total) : total_(total) {}
+  // For the host memory that a device may spill to.
+  static Budget of_host() { return Budget(0); }
 
+  bool is_of_host() const { return total_ == 0; }
   uint64_t total() const { return total_; }
   uint64_t reserved() const { return reserved_; }
   uint64_t limit(const Options& options) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <optional>
 
 #include "base/error.h"
@@ -57,7 +58,7 @@ std::string show(BackendKind kind) { return backend_name(kind); }
 std::string show(LogLevel level) { return kLevelNames.at(static_cast<size_t>(level)); }
 std::string show(bool on) { return on ? "on" : "off"; }
 std::string show(uint64_t bytes) { return exact_size(bytes); }
-std::string show(const std::string& text) { return text; }
+std::string show(const std::string& text) { return escaped_value(text); }
 std::string show(const Amount& amount) {
   if (amount.share == 0) return exact_size(amount.bytes);
   std::string number = formatted("{:.10f}", amount.share * 100);
@@ -104,6 +105,16 @@ bool set_guard(Options& options, std::string_view text) {
   return read(text, options.guard) && options.guard <= 16 * kMiB;
 }
 
+bool set_history(Options& options, std::string_view text) {
+  constexpr uint64_t kMostEvents = 100'000'000;
+  if (lowered(text) == "off") text = "0";
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, options.history);
+  return error == std::errc() && stop == end && options.history <= kMostEvents;
+}
+
+std::string get_history(const Options& options) { return std::to_string(options.history); }
+
 bool set_debug(Options& options, std::string_view text) {
   bool on = false;
   const bool valid = read(text, on);
@@ -130,6 +141,15 @@ constexpr std::array kOptions = {
     Option{"max_handle", "a multiple of 2MiB up to 1GiB", set_max_handle,
            get<&Options::max_handle>},
     plain<&Options::cache>("cache", kSwitch, true),
+    plain<&Options::share>("share", kSwitch, true),
+    plain<&Options::guarantee>("guarantee", kAmount),
+    plain<&Options::spill>("spill", "a size such as 4GiB, or 0 for none"),
+    Option{"history", "a number of events up to 100000000, or 0 for none", set_history,
+           get_history},
+    plain<&Options::stacks>("stacks", kSwitch),
+    plain<&Options::failure_file>("failure_file", "a path"),
+    plain<&Options::record_file>("record_file", "a path"),
+    plain<&Options::stats_file>("stats_file", "a path"),
     Option{"debug", kSwitch, set_debug, get_debug},
     Option{"guard", "a size up to 16MiB, or 0 for none", set_guard, get<&Options::guard>},
     plain<&Options::fill>("fill", kSwitch),
@@ -165,14 +185,35 @@ void apply(Options& options, std::string_view setting) {
   }
 }
 
+bool needs_escape(char c) { return c == ',' || c == '\\'; }
+
+std::string take_setting(std::string_view& settings) {
+  std::string setting;
+  size_t i = 0;
+  for (; i < settings.size() && settings[i] != ','; ++i) {
+    if (settings[i] == '\\' && i + 1 < settings.size() && needs_escape(settings[i + 1])) ++i;
+    setting += settings[i];
+  }
+  settings.remove_prefix(std::min(i + 1, settings.size()));
+  return setting;
+}
+
 }  // namespace
+
+std::string escaped_value(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    if (needs_escape(c)) escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
 
 const char* backend_name(BackendKind kind) { return kBackendNames.at(static_cast<size_t>(kind)); }
 
 Options with_settings(Options base, std::string_view settings) {
   while (!settings.empty()) {
-    const std::string_view setting = settings.substr(0, settings.find(','));
-    settings.remove_prefix(std::min(setting.size() + 1, settings.size()));
+    const std::string setting = take_setting(settings);
     if (!trimmed(setting).empty()) apply(base, setting);
   }
   if (base.min_handle > base.max_handle) {

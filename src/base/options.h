@@ -33,6 +33,14 @@ struct Options {
   uint64_t min_handle = 2 * kMiB;
   uint64_t max_handle = 32 * kMiB;
   bool cache = true;
+  bool share = false;
+  Amount guarantee;
+  uint64_t spill = 0;
+  uint64_t history = 0;
+  bool stacks = true;
+  std::string failure_file;
+  std::string record_file;
+  std::string stats_file;
   uint64_t guard = 0;
   bool fill = false;
   uint64_t delay_reuse = 0;
@@ -46,6 +54,9 @@ struct Options {
 
 // `base` with "key:value,..." applied. Throws an error that names a bad key or value.
 Options with_settings(Options base, std::string_view settings);
+
+// With a backslash before each comma and backslash, so that it reads as one value.
+std::string escaped_value(std::string_view text);
 
 std::string option_text(const Options& options, std::string_view name);
 

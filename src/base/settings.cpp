@@ -20,11 +20,8 @@ void install(const Options& options) {
   }
   if (in_force == nullptr) in_force = new std::shared_ptr<const Options>;
   *in_force = std::move(fresh);
-  if (options.inspects_blocks()) {
-    gate::raise(gate::kInspecting);
-  } else {
-    gate::lower(gate::kInspecting);
-  }
+  gate::set(gate::kInspecting, options.inspects_blocks());
+  gate::set(gate::kRecorded, options.history != 0 || !options.record_file.empty());
 }
 
 }  // namespace

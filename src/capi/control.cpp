@@ -67,7 +67,7 @@ vram_status vram_reset_peaks(int device) {
   return guarded([&] { for_each_device(device, reset_peaks); });
 }
 
-vram_status vram_get_stats_json(const char** out) {
+[[gnu::weak]] vram_status vram_describe(const char** out, vram_format) {
   return guarded([&] {
     *not_null(out, "out") = nullptr;
     *out = keep_text(stats_json());

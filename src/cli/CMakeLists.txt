@@ -1,6 +1,20 @@
-add_executable(vramalloc_cli doctor_command.cpp main.cpp output.cpp replay_command.cpp
-               replay_report.cpp self_test.cpp simulator_flags.cpp)
-target_link_libraries(vramalloc_cli PRIVATE vram_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
-set_target_properties(vramalloc_cli PROPERTIES OUTPUT_NAME vramalloc)
+add_library(cli_settings INTERFACE)
+target_link_libraries(cli_settings INTERFACE vram_replay nlohmann_json::nlohmann_json)
 # Parsing and printing take no time to run, and most of the time to compile.
-target_compile_options(vramalloc_cli PRIVATE -O0)
+target_compile_options(cli_settings INTERFACE -O0)
+
+# One batch, so that CLI11 is compiled once.
+file(GLOB_RECURSE grammars CONFIGURE_DEPENDS *_grammar.cpp)
+add_executable(vramalloc_cli main.cpp ${grammars})
+target_link_libraries(vramalloc_cli PRIVATE cli_settings CLI11::CLI11)
+set_target_properties(vramalloc_cli PROPERTIES OUTPUT_NAME vramalloc)
+
+# What the subcommands do, as a batch of its own.
+function(vramalloc_add_commands name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PUBLIC cli_settings)
+  target_link_libraries(vramalloc_cli PRIVATE ${name})
+endfunction()
+
+vramalloc_add_commands(cli_commands doctor_command.cpp output.cpp replay_command.cpp
+                       replay_report.cpp self_test.cpp simulator_flags.cpp)

@@ -1,12 +1,9 @@
-// The command line's grammar. Each subcommand is a struct of flags and a function that runs it, so
-// that only this file compiles CLI11.
+// Chooses the subcommand, and turns its failures into messages and exit codes.
 
-#include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "cli/doctor_command.h"
+#include "cli/grammar.h"
 #include "cli/output.h"
-#include "cli/replay_command.h"
 #include "replay/errors.h"
 #include "report/trace.h"
 #include "vramalloc/vramalloc.h"
@@ -14,58 +11,16 @@
 namespace vram::cli {
 namespace {
 
-constexpr const char* kExitCodes =
-    "Exit codes: 0 success, 1 other error, 2 bad input, 3 out of memory, 4 findings,\n"
-    "5 no driver or device.";
-
-CLI::App* add_replay(CLI::App& app, ReplayFlags& flags) {
-  CLI::App* command =
-      app.add_subcommand("replay", "Run an allocation trace, and report what it needed");
-  command->add_option("TRACE", flags.trace, "CSV of op,id,bytes,stream; plain or gzipped")
-      ->type_name("")
-      ->required();
-  command->add_option("--capacity", flags.capacity, "The simulated device's size (default 1TiB)")
-      ->type_name("SIZE");
-  command->add_option("--backend", flags.backend, "auto, vmm, malloc or async")->type_name("NAME");
-  command->add_option("--conf", flags.conf, "Options as in VRAMALLOC_CONF: key:value,...")
-      ->type_name("TEXT")
-      ->allow_extra_args(false);
-  command->add_option("--lag", flags.lag, "Queued work completes N rows late (default 0)")
-      ->type_name("N");
-  command->add_flag("--min-capacity", flags.min_capacity,
-                    "Find the smallest device that completes");
-  command->add_option("--device", flags.device, "Use real GPU number N, not the simulator")
-      ->type_name("N");
-  command->add_flag("--raw-streams", flags.raw_streams,
-                    "Use vram_alloc and vram_free, not registered streams");
-  command->add_flag("--no-timing", flags.no_timing, "Skip the passes that time warm calls");
-  command->add_flag("--json", flags.json, "Print JSON");
-  command->footer(
-      std::string("Examples:\n"
-                  "  vramalloc replay train.csv.gz --min-capacity\n"
-                  "  vramalloc replay train.csv.gz --capacity 24GiB --backend malloc\n\n") +
-      kExitCodes);
-  return command;
-}
-
-CLI::App* add_doctor(CLI::App& app, DoctorFlags& flags) {
-  CLI::App* command =
-      app.add_subcommand("doctor", "Show the driver, devices and options, and run a self-test");
-  command->add_flag("--simulate", flags.simulate, "Examine the simulator, not the real driver");
-  command->add_flag("--json", flags.json, "Print JSON");
-  return command;
-}
-
 ExitCode run(int argc, char** argv) {
   CLI::App app("vramalloc: a caching allocator for CUDA device memory", "vramalloc");
   app.set_version_flag("--version", std::string("vramalloc ") + vram_version(),
                        "Print the version");
   app.footer(kExitCodes);
   app.require_subcommand(0, 1);
-  ReplayFlags replay_flags;
-  const CLI::App* replay = add_replay(app, replay_flags);
-  DoctorFlags doctor_flags;
-  const CLI::App* doctor = add_doctor(app, doctor_flags);
+  std::vector<Subcommand> subcommands;
+  for (const auto add : {add_run, add_report, add_replay, add_top, add_trim, add_doctor}) {
+    if (add != nullptr) subcommands.push_back(add(app));
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help_or_version) {
@@ -76,8 +31,9 @@ ExitCode run(int argc, char** argv) {
     const std::string name = chosen.empty() ? "" : chosen.front()->get_name() + " ";
     throw UsageError(std::string(error.what()) + "\nSee 'vramalloc " + name + "--help'.");
   }
-  if (replay->parsed()) return run_replay(replay_flags);
-  if (doctor->parsed()) return run_doctor(doctor_flags);
+  for (const Subcommand& subcommand : subcommands) {
+    if (subcommand.grammar->parsed()) return subcommand.run();
+  }
   std::cerr << app.help();
   return ExitCode::kBadInput;
 }

@@ -171,7 +171,7 @@ TEST_P(BadInput, NullWhereSomethingIsNeededIsRefused) {
   EXPECT_TRUE(invalid(vram_ipc_import(&ptr, nullptr, nullptr, 0)));
   EXPECT_TRUE(invalid(vram_get_stats(nullptr, 0)));
   EXPECT_TRUE(invalid(vram_get_stream_stats(nullptr, 0, stream_.raw)));
-  EXPECT_TRUE(invalid(vram_get_stats_json(nullptr)));
+  EXPECT_TRUE(invalid(vram_describe(nullptr, VRAM_FORMAT_STATS)));
   EXPECT_TRUE(invalid(vram_get_block_info(nullptr, small_.ptr)));
   EXPECT_TRUE(invalid(vram_get_device_info(nullptr, 0)));
   EXPECT_TRUE(invalid(vram_configure(nullptr)));

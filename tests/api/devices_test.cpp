@@ -36,7 +36,7 @@ TEST_P(Devices, NoContextAppearsOnOneThatTheProgramDidNotUse) {
     EXPECT_EQ(vram_trim(VRAM_ALL_DEVICES, 0), VRAM_OK);
     EXPECT_EQ(vram_trim(0, 0), VRAM_OK);
     EXPECT_EQ(vram_reset_peaks(VRAM_ALL_DEVICES), VRAM_OK);
-    EXPECT_EQ(vram_get_stats_json(&json), VRAM_OK);
+    EXPECT_EQ(vram_describe(&json, VRAM_FORMAT_STATS), VRAM_OK);
     EXPECT_EQ(vram_check(), VRAM_OK);
     EXPECT_EQ(stats(0).reserved.peak, 0U);
     EXPECT_EQ(stats(1).reserved.current, 0U);

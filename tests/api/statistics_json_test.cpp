@@ -7,7 +7,7 @@ namespace {
 
 nlohmann::json stats_json() {
   const char* text = nullptr;
-  ok(vram_get_stats_json(&text));
+  ok(vram_describe(&text, VRAM_FORMAT_STATS));
   return nlohmann::json::parse(text);
 }
 

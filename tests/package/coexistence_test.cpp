@@ -34,7 +34,7 @@ bool use_the_library() {
   const char* json = nullptr;
   return right && vram_free(blocks[0], nullptr) == VRAM_ERROR_INVALID_POINTER &&
          vram_configure("no_such_option:1") == VRAM_ERROR_INVALID_OPTION &&
-         vram_get_stats_json(&json) == VRAM_OK;
+         vram_describe(&json, VRAM_FORMAT_STATS) == VRAM_OK;
 }
 
 TEST(Coexistence, TheLibraryTakesNothingFromTheProgramsRuntime) {
@@ -74,7 +74,7 @@ TEST(Coexistence, TheProgramsLocaleDoesNotReachTheLibrarysText) {
   std::locale::global(std::locale(std::locale::classic(), new GroupedDigits));
   ASSERT_TRUE(use_the_library()) << vram_last_error();
   const char* json = nullptr;
-  ASSERT_EQ(vram_get_stats_json(&json), VRAM_OK);
+  ASSERT_EQ(vram_describe(&json, VRAM_FORMAT_STATS), VRAM_OK);
   EXPECT_NE(std::string(json).find("246913400"), std::string::npos) << json;
 }
 

@@ -7,8 +7,8 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[2] / "src"
 
 # Lowest first.
-LIBRARY = ["base", "heap", "driver", "backend", "allocator", "report", "share", "capi"]
-PROGRAMS = ["replay", "cli", "gpucheck"]
+LIBRARY = ["base", "heap", "driver", "backend", "allocator", "report", "explain", "share", "capi"]
+PROGRAMS = ["preload", "adapters", "python", "replay", "cli", "gpucheck"]
 LAYERS = LIBRARY + PROGRAMS
 WITHOUT_CUDA = {"base", "heap"}
 # Programs reach the allocator through its C API, as any user's do.
@@ -33,7 +33,7 @@ def objection(layer: str, header: str) -> str | None:
         return None
     if LAYERS.index(target) > LAYERS.index(layer):
         return "it points up"
-    if layer in PROGRAMS and target not in OPEN_TO_PROGRAMS:
+    if layer in PROGRAMS and target not in OPEN_TO_PROGRAMS and header != "capi/private.h":
         return "programs use the C API"
     return None
 

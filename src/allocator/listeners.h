@@ -1,0 +1,27 @@
+// How the layers above hear of the allocator. Each sets its own members as the library loads.
+#pragma once
+
+#include <cstdint>
+
+namespace vram {
+
+struct Cache;
+struct Device;
+
+struct Listeners {
+  // Before a cache opens, with the registry's and the device's mutexes held and its context
+  // current. What it throws fails the call.
+  void (*on_device_used)(Device& device) = nullptr;
+  // Its context has died, and its live blocks are about to be forgotten. The device's mutex is
+  // held.
+  void (*on_cache_closing)(Cache& cache) = nullptr;
+  // After vram_configure, with no lock held.
+  void (*on_limits_changed)() = nullptr;
+  // A request of `bytes` found no memory. Returns whether to try again. No lock is held, and the
+  // request's context is current. `round` counts from 1.
+  bool (*ask_other_processes)(Device& device, uint64_t bytes, int round) = nullptr;
+};
+
+inline constinit Listeners listeners;
+
+}  // namespace vram

@@ -1,0 +1,86 @@
+/* What the preload library, the Python package and its adapters need beyond the public API. They
+ * ship with the library and are built with it, so any of this may change in any release. Plain C,
+ * with the conventions of vramalloc.h. */
+#ifndef VRAMALLOC_CAPI_PRIVATE_H_
+#define VRAMALLOC_CAPI_PRIVATE_H_
+
+#include <vramalloc/vramalloc.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- For the preload library ----------------------------------------------------------------- */
+
+/* As vram_alloc_unordered, but the block is one whole cuMemAlloc, under 1% larger than the driver
+ * would make it, whatever the backend. Once freed it is cached for a request of its size. */
+VRAM_API vram_status vramp_alloc_whole(void** out, size_t bytes, int device);
+
+/* Once this whole block is freed, it goes back to the driver and not into the cache. */
+VRAM_API vram_status vramp_never_cache(void* ptr);
+
+/* Frees a block whose work the caller has seen finish, on every stream. */
+VRAM_API vram_status vramp_free_finished(void* ptr);
+
+/* Gives back the idle memory whose work has finished. Never waits, and makes no call that could
+ * spoil a capture. Takes VRAM_ALL_DEVICES. `released` may be NULL. */
+VRAM_API vram_status vramp_release_idle(uint64_t* released, int device);
+
+/* Tell the tags, the history and the recording of what the library did not serve. A `stream` of
+ * VRAMP_NO_STREAM means none, or for a sync the whole device. */
+#define VRAMP_NO_STREAM ((struct CUstream_st*)-1)
+VRAM_API void vramp_observe_alloc(void* ptr, size_t bytes, int device, struct CUstream_st* stream);
+VRAM_API void vramp_observe_free(void* ptr, struct CUstream_st* stream);
+VRAM_API void vramp_observe_sync(int device, struct CUstream_st* stream);
+
+/* If a loaded library exports a function of this name and of dlsym's type, the driver is looked up
+ * through it, so that our own calls do not come back to us through its hooks. */
+#define VRAMP_UNHOOKED_DLSYM "vramalloc_preload_unhooked_dlsym"
+
+/* ---- For Python ------------------------------------------------------------------------------ */
+
+typedef struct vramp_frame {
+  const char* file;
+  const char* function;
+  int line;
+} vramp_frame;
+
+/* Asked for the calling thread's frames, innermost first, whenever the history takes a call stack.
+ * It runs with no lock held, returns how many it wrote, and keeps their text valid until it is next
+ * called on that thread. NULL removes it. */
+typedef size_t (*vramp_frame_source)(vramp_frame* frames, size_t most);
+VRAM_API vram_status vramp_set_frame_source(vramp_frame_source source);
+
+/* ---- For PyTorch ----------------------------------------------------------------------------- */
+
+/* From now on the pool serves requests outside captures even while it has graphs. Its owner answers
+ * for ordering that work against their launches. */
+VRAM_API vram_status vramp_pool_serve_eagerly(vram_pool* pool);
+
+/* Allocates the block at `ptr` again, from memory that has been freed into `pool`. */
+VRAM_API vram_status vramp_alloc_at(void* ptr, size_t bytes, vram_pool* pool,
+                                    struct CUstream_st* stream);
+
+typedef enum vramp_block_state { VRAMP_LIVE, VRAMP_PENDING, VRAMP_IDLE } vramp_block_state;
+
+typedef struct vramp_block {
+  uint64_t address;
+  uint64_t bytes;
+  uint64_t requested;         /* 0 unless it is live */
+  struct CUstream_st* stream; /* that it is booked to, or NULL */
+  const vram_pool* pool;      /* that it belongs to, or NULL */
+  vramp_block_state state;
+  uint32_t flags;     /* VRAM_BLOCK_... */
+  int is_small;       /* it lies among the blocks of up to 1 MiB */
+  int starts_segment; /* the block before it is not its neighbour in one mapped range */
+} vramp_block;
+
+/* Visits every block of a device, segment by segment in address order, with no lock held. */
+typedef void (*vramp_block_visitor)(void* user, const vramp_block* block);
+VRAM_API vram_status vramp_for_each_block(int device, vramp_block_visitor visit, void* user);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* VRAMALLOC_CAPI_PRIVATE_H_ */

@@ -1,0 +1,1 @@
+vramalloc_add_layer(vram_share exporter.cpp importer.cpp socket.cpp)
