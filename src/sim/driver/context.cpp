@@ -6,15 +6,19 @@
 namespace vramsim {
 namespace {
 
-// A destructor may need a lock that the caller holds, and a real driver would not wait for it.
-
-void activate(World& w, Context& context) {
+CUresult activate(World& w, Context& context) {
+  uint64_t& live_contexts = w.devices[context.device].counts.live_contexts;
+  ++live_contexts;
+  if (!take_overhead(w, context.device, w.settings.context_overhead)) {
+    --live_contexts;
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
   context.after.clear();
   context.peers.clear();
   context.shared_pages = FreeRanges(kPage);
   context.id = new_id();
   context.legacy = &create_stream(w, context, CU_STREAM_DEFAULT);
-  ++w.devices[context.device].counts.live_contexts;
+  return CUDA_SUCCESS;
 }
 
 // Pools and physical handles belong to no context, and stay.
@@ -43,6 +47,7 @@ void deactivate(World& w, Context& context) {
     if (region.context == &context) release_region(w, region);
   }
   --w.devices[context.device].counts.live_contexts;
+  return_overhead(w, context.device, w.settings.context_overhead);
 }
 
 CUresult primary_call(Function function, CUdevice device,
@@ -60,7 +65,10 @@ CUresult create_context(CUcontext* out, bool with_extras, unsigned flags, CUdevi
     Context& context = w.contexts.add();
     context.device = device;
     context.flags = flags;
-    activate(w, context);
+    if (const CUresult failure = activate(w, context)) {
+      w.contexts.remove(context);
+      return failure;
+    }
     this_thread().contexts.push_back(&context);
     return give(out, w.contexts.handle_of(context));
   });
@@ -128,10 +136,10 @@ using namespace vramsim;
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* out, CUdevice device) {
   return primary_call("cuDevicePrimaryCtxRetain", device, [&](World& w, Context& context) {
-    SIM_TRY(give(out, w.contexts.handle_of(context)));
-    if (context.id == 0) activate(w, context);
+    if (out == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    if (context.id == 0) SIM_TRY(activate(w, context));
     ++context.retains;
-    return CUDA_SUCCESS;
+    return give(out, w.contexts.handle_of(context));
   });
 }
 

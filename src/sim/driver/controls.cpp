@@ -54,6 +54,8 @@ void set_stall(const char* name, CUstream handle, Stall stall) {
 
 using namespace vramsim;
 
+static_assert(sizeof(vramsim_counts) == 256, "installed programs rely on this size");
+
 const char* vramsim_reset(const char* settings) {
   const Control control("vramsim_reset");
   Process& p = process();
@@ -150,7 +152,10 @@ void vramsim_get_counts(vramsim_counts* out, int device) {
   World& w = world();
   if (!process().forked) collect_lent(w);
   *out = w.totals;
-  if (device != -1) {
+  if (device == -1) {
+    out->live_handles = w.host_counts.live_handles;
+    out->live_mappings = w.host_counts.live_mappings;
+  } else {
     const vramsim_counts own = w.has_device(device) ? w.devices[device].counts : vramsim_counts{};
     out->physical_bytes = own.physical_bytes;
     out->peak_physical_bytes = own.peak_physical_bytes;
@@ -158,6 +163,7 @@ void vramsim_get_counts(vramsim_counts* out, int device) {
   for (CUdevice i = 0; w.has_device(i); ++i) {
     if (device != -1 && device != i) continue;
     const vramsim_counts& own = w.devices[i].counts;
+    out->overhead_bytes += own.overhead_bytes;
     out->address_space_bytes += own.address_space_bytes;
     out->live_handles += own.live_handles;
     out->live_mappings += own.live_mappings;
@@ -176,6 +182,20 @@ uint64_t vramsim_call_count(const char* function) {
 }
 
 void vramsim_set_timing(int on) { process().timing = on != 0; }
+
+size_t vramsim_host_backed_bytes(const void* ptr, size_t bytes) {
+  const Control control("vramsim_host_backed_bytes");
+  World& w = world();
+  const Range range = range_at(address_of(ptr), bytes);
+  const MappingEntry* const first = mapping_around(w, range.begin);
+  size_t found = 0;
+  for (auto it = w.mappings.lower_bound(first != nullptr ? first->first : range.begin);
+       it != w.mappings.end() && it->first < range.end; ++it) {
+    if (w.physicals.at(it->second.handle).place() != kOnHost) continue;
+    found += std::min(it->second.end, range.end) - std::max(it->first, range.begin);
+  }
+  return found;
+}
 
 void vramsim_fail(const char* function, uint64_t nth, uint64_t count, int result) {
   const Control control("vramsim_fail");
@@ -210,9 +230,8 @@ int vramsim_set_outside_bytes(int device, uint64_t bytes) {
   const Control control("vramsim_set_outside_bytes");
   World& w = world();
   if (!w.has_device(device)) return 0;
-  collect_lent(w);
-  Device& card = w.devices[device];
-  if (bytes > card.capacity - card.counts.physical_bytes) return 0;
-  card.outside_bytes = bytes;
+  uint64_t& outside = w.devices[device].outside_bytes;
+  if (bytes > outside + free_bytes(w, device)) return 0;
+  outside = bytes;
   return 1;
 }

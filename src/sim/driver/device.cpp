@@ -1,10 +1,12 @@
 #include <cstdio>
 #include <cstring>
 
-#include "sim/driver/process.h"
+#include "sim/driver/memory.h"
 
 namespace vramsim {
 namespace {
+
+constexpr int kHostHandlesAttributeVersion = 12090;
 
 CUresult device_call(Function function, CUdevice device, absl::FunctionRef<CUresult(World&)> body) {
   return call(function,
@@ -18,6 +20,10 @@ int attribute_of(const Settings& settings, CUdevice device, CUdevice_attribute a
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
       return settings.vmm ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+      return settings.vmm && settings.host_vmm ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID:
+      return settings.numa_node;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
       return settings.pools ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
@@ -28,7 +34,7 @@ int attribute_of(const Settings& settings, CUdevice device, CUdevice_attribute a
     case CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED:  // also tells of cuIpcGetMemHandle
       return 1;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
-      return device + 1;
+      return pci_bus_of(device);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
       return 8;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
@@ -59,6 +65,15 @@ int attribute_of(const Settings& settings, CUdevice device, CUdevice_attribute a
 }
 
 }  // namespace
+
+CUuuid uuid_of(const World& w, CUdevice device) {
+  CUuuid uuid{"........vramsim"};
+  const uint64_t identity = w.card.identity();
+  std::memcpy(uuid.bytes, &identity, sizeof identity);
+  uuid.bytes[sizeof uuid.bytes - 1] = static_cast<char>(device);
+  return uuid;
+}
+
 }  // namespace vramsim
 
 using namespace vramsim;
@@ -74,7 +89,7 @@ CUresult cuDeviceGet(CUdevice* out, int ordinal) {
 CUresult cuDeviceGetName(char* out, int length, CUdevice device) {
   return device_call("cuDeviceGetName", device, [&](World&) {
     if (out == nullptr || length <= 0) return CUDA_ERROR_INVALID_VALUE;
-    std::snprintf(out, static_cast<size_t>(length), "Simulated GPU");
+    std::snprintf(out, static_cast<size_t>(length), "%s", kDeviceName);
     return CUDA_SUCCESS;
   });
 }
@@ -82,18 +97,14 @@ CUresult cuDeviceGetName(char* out, int length, CUdevice device) {
 CUresult cuDeviceGetPCIBusId(char* out, int length, CUdevice device) {
   return device_call("cuDeviceGetPCIBusId", device, [&](World&) {
     if (out == nullptr || length <= 0) return CUDA_ERROR_INVALID_VALUE;
-    std::snprintf(out, static_cast<size_t>(length), "0000:%02X:00.0", device + 1);
+    std::snprintf(out, static_cast<size_t>(length), "0000:%02X:00.0", pci_bus_of(device));
     return CUDA_SUCCESS;
   });
 }
 
-// The same in every process, so that they can tell that they share a card.
 CUresult cuDeviceGetUuid_v2(CUuuid* out, CUdevice device) {
-  return device_call("cuDeviceGetUuid", device, [&](World&) {
-    CUuuid uuid{"simulated-gpu-"};
-    uuid.bytes[sizeof uuid.bytes - 1] = static_cast<char>(device);
-    return give(out, uuid);
-  });
+  return device_call("cuDeviceGetUuid", device,
+                     [&](World& w) { return give(out, uuid_of(w, device)); });
 }
 
 CUresult cuDeviceGetUuid(CUuuid* out, CUdevice device) { return cuDeviceGetUuid_v2(out, device); }
@@ -106,6 +117,13 @@ CUresult cuDeviceTotalMem_v2(size_t* out, CUdevice device) {
 CUresult cuDeviceGetAttribute(int* out, CUdevice_attribute attribute, CUdevice device) {
   return device_call("cuDeviceGetAttribute", device, [&](World& w) {
     if (attribute < 1 || attribute >= CU_DEVICE_ATTRIBUTE_MAX) return CUDA_ERROR_INVALID_VALUE;
+    // A driver does not know the attributes that came after it.
+    const int version = w.settings.driver_version;
+    if ((attribute == CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID && version < kHostHandlesVersion) ||
+        (attribute >= CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED &&
+         version < kHostHandlesAttributeVersion)) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
     return give(out, attribute_of(w.settings, device, attribute));
   });
 }

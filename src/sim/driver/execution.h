@@ -39,7 +39,7 @@ bool enqueue(World& w, Lane& lane, const Context& context, Work work);
 // The host waits, and learns that the work has finished.
 void synchronise(World& w, const Clock& clock);
 CUresult query(World& w, const Clock& clock);
-// For calls that may wait, and so teach the host nothing.
+// For calls that may wait, and so teach the host nothing. kOnHost names every device.
 void let_device_finish(World& w, CUdevice device);
 
 // ---- capture.cpp ----

@@ -62,9 +62,9 @@ int export_descriptor(World& w, Physical& physical) {
 }
 
 // Both processes must have the device, and agree on whether it holds real bytes.
-CUresult check_note(const World& w, uint64_t magic, uint64_t offset, CUdevice device) {
+CUresult check_note(const World& w, uint64_t magic, uint64_t offset, CUdevice place) {
   if (magic != kMagic) return CUDA_ERROR_INVALID_VALUE;
-  if (!w.has_device(device)) return CUDA_ERROR_INVALID_DEVICE;
+  if (place != kOnHost && !w.has_device(place)) return CUDA_ERROR_INVALID_DEVICE;
   return w.settings.bytes && offset == 0 ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
@@ -88,7 +88,7 @@ void collect_lent(World& w) {
     if (fcntl(w.pages.file(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK) return false;
     w.pages.discard_bytes(physical.note_offset, 64 * kKiB);
     w.pages.discard_bytes(physical.offset, physical.size);
-    return_physical(w, physical.properties.location.id, physical.size);
+    return_physical(w, physical.place(), physical.size);
     return true;
   });
 }
@@ -121,7 +121,8 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* out, void*
         pread(file, &note, sizeof note, lseek(file, 0, SEEK_CUR)) != sizeof note) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    SIM_TRY(check_note(w, note.magic, note.offset, note.properties.location.id));
+    const CUdevice place = place_of(note.properties.location);
+    SIM_TRY(check_note(w, note.magic, note.offset, place));
     const int kept = fcntl(file, F_DUPFD_CLOEXEC, 0);
     if (kept < 0) return CUDA_ERROR_OPERATING_SYSTEM;
     const uint64_t handle = new_id();
@@ -129,7 +130,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* out, void*
                            .properties = note.properties,
                            .offset = note.offset,
                            .imported_file = kept};
-    ++w.devices[note.properties.location.id].counts.live_handles;
+    ++w.counts_of(place).live_handles;
     return give(out, handle);
   });
 }
@@ -166,7 +167,8 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr* out, CUipcMemHandle handle, unsigned
     BufferNote note{};
     std::memcpy(&note, &handle, sizeof note);
     SIM_TRY(check_note(w, note.magic, note.offset, note.device));
-    if (note.size == 0 || note.size > kAddressLimit || note.lead >= kPage) {
+    if (note.device == kOnHost || note.size == 0 || note.size > kAddressLimit ||
+        note.lead >= kPage) {
       return CUDA_ERROR_INVALID_VALUE;
     }
     if (note.process == getpid()) return CUDA_ERROR_INVALID_CONTEXT;

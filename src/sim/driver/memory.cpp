@@ -79,21 +79,6 @@ Action retire(World& w, Region& region) {
 
 }  // namespace
 
-bool take_physical(World& w, CUdevice device, uint64_t bytes) {
-  collect_lent(w);
-  if (bytes > w.devices[device].free_bytes()) return false;
-  for (vramsim_counts* const counts : {&w.devices[device].counts, &w.totals}) {
-    counts->physical_bytes += bytes;
-    counts->peak_physical_bytes = std::max(counts->peak_physical_bytes, counts->physical_bytes);
-  }
-  return true;
-}
-
-void return_physical(World& w, CUdevice device, uint64_t bytes) {
-  w.devices[device].counts.physical_bytes -= bytes;
-  w.totals.physical_bytes -= bytes;
-}
-
 Region& add_region(World& w, Region::Kind kind, Range range, CUdevice device, Context* context) {
   return w.regions[range.begin] = {kind, range, new_id(), device, context};
 }
@@ -193,10 +178,9 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
 
 CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
   return call("cuMemGetInfo", [&](World& w) {
-    collect_lent(w);
-    const Device& device = w.devices[current_context().device];
-    if (free != nullptr) *free = device.free_bytes();
-    if (total != nullptr) *total = device.capacity;
+    const CUdevice device = current_context().device;
+    if (free != nullptr) *free = free_bytes(w, device);
+    if (total != nullptr) *total = w.devices[device].capacity;
     return CUDA_SUCCESS;
   });
 }

@@ -6,10 +6,23 @@
 
 namespace vramsim {
 
-// ---- memory.cpp ----
+// ---- capacity.cpp ----
 
+uint64_t free_bytes(World& w, CUdevice device);
+// For allocations. `device` may be kOnHost.
 bool take_physical(World& w, CUdevice device, uint64_t bytes);
 void return_physical(World& w, CUdevice device, uint64_t bytes);
+// For contexts and modules. Both also tell a shared card whether the process has a context.
+bool take_overhead(World& w, CUdevice device, uint64_t bytes);
+void return_overhead(World& w, CUdevice device, uint64_t bytes);
+
+// ---- device.cpp ----
+
+CUuuid uuid_of(const World& w, CUdevice device);
+inline int pci_bus_of(CUdevice device) { return device + 1; }
+
+// ---- memory.cpp ----
+
 Region& add_region(World& w, Region::Kind kind, Range range, CUdevice device, Context* context);
 // The region that holds `address`, or that starts there; or null.
 Region* region_around(World& w, Address address);
@@ -25,10 +38,12 @@ void trim_pools_to_threshold(World& w);
 
 // ---- vmm.cpp ----
 
+constexpr int kHostHandlesVersion = 12020;
+
 using MappingEntry = std::pair<const Address, Mapping>;
 MappingEntry* mapping_around(World& w, Address address);
 Physical* find_physical(World& w, CUmemGenericAllocationHandle handle);
-// Checks a description of access to memory that is on `owner`.
+// Checks a description of access to memory that is on `owner`, which may be kOnHost.
 CUresult check_access(const World& w, const CUmemAccessDesc& access, CUdevice owner);
 
 // ---- ipc.cpp ----

@@ -48,6 +48,7 @@ struct Pointer {
     if (mapping != nullptr) physical = &w.physicals.at(mapping->second.handle);
   }
   bool is(Kind kind) const { return region != nullptr && region->kind == kind; }
+  bool host_backed() const { return physical != nullptr && physical->place() == kOnHost; }
   bool mapped() const {
     return region != nullptr && (mapping != nullptr || !is(Kind::kReservation));
   }
@@ -67,7 +68,8 @@ CUresult get_attribute(World& w, const Pointer& p, CUpointer_attribute attribute
       return put<CUcontext>(out, region.context ? w.contexts.handle_of(*region.context) : nullptr);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       if (!p.mapped()) return put<unsigned>(out, 0);
-      return put<unsigned>(out, p.is(Kind::kHost) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+      return put<unsigned>(
+          out, p.is(Kind::kHost) || p.host_backed() ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
       return put<CUdeviceptr>(out, p.mapped() ? p.address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
@@ -79,7 +81,7 @@ CUresult get_attribute(World& w, const Pointer& p, CUpointer_attribute attribute
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
       return put<unsigned>(out, 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return put<int>(out, p.physical ? p.physical->properties.location.id : region.device);
+      return put<int>(out, p.physical && !p.host_backed() ? p.physical->place() : region.device);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
       return put<unsigned>(out, p.is(Kind::kPlain));
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:

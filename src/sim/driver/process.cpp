@@ -112,7 +112,7 @@ World::World(std::mutex& mutex, const Settings& chosen)
     Context& primary = contexts.add();
     primary.device = static_cast<CUdevice>(devices.size());
     primary.primary = true;
-    devices.push_back({.capacity = capacity,
+    devices.push_back({.capacity = capacity - settings.reserve,
                        .primary = &primary,
                        .default_pool = &create_pool(*this, primary.device)});
   }
@@ -150,6 +150,7 @@ World& start_world() {
 void replace_world(const char* settings) {
   Process& p = process();
   if (World* const old = p.world) {
+    old->card.leave();
     if (p.forked || old->timeline.has_threads() || old->destructors.thread_alive) {
       p.abandoned.push_back(old);
     } else {
@@ -158,7 +159,9 @@ void replace_world(const char* settings) {
   }
   Settings chosen;
   p.settings_error = parse_settings(settings == nullptr ? "" : settings, chosen);
-  p.world = new World(p.mutex, chosen);
+  auto fresh = std::make_unique<World>(p.mutex, chosen);
+  if (!chosen.card.empty()) p.settings_error = fresh->card.join(chosen);
+  p.world = fresh.release();
   p.initialised = p.init_called && p.settings_error.empty() && !chosen.capacities.empty();
   p.forked = false;
   p.refresh();

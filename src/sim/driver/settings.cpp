@@ -23,12 +23,6 @@ std::string lowered(Text text) {
   return result;
 }
 
-std::string quoted(Text text) {
-  std::string result = "'";
-  for (const char c : text) result += c >= ' ' && c <= '~' ? c : '?';
-  return result + "'";
-}
-
 std::vector<Text> split(Text text, char separator) {
   std::vector<Text> parts;
   for (size_t end = 0; end != Text::npos; text.remove_prefix(end + 1)) {
@@ -62,7 +56,7 @@ bool read_size(Text text, uint64_t& out) {
     }
     bytes = std::ldexp(bytes, 10 * static_cast<int>(power + 1));
   }
-  if (bytes < 1 || bytes > static_cast<double>(kAddressLimit)) return false;
+  if (bytes > static_cast<double>(kAddressLimit)) return false;
   out = static_cast<uint64_t>(bytes);
   return true;
 }
@@ -70,7 +64,7 @@ bool read_size(Text text, uint64_t& out) {
 bool read_capacities(Text text, std::vector<uint64_t>& out) {
   out.clear();
   for (const Text part : split(text, '/')) {
-    if (!read_size(part, out.emplace_back())) return false;
+    if (!read_size(part, out.emplace_back()) || out.back() == 0) return false;
   }
   return out.size() <= kMaxDevices;
 }
@@ -86,6 +80,17 @@ bool read_version(Text text, int& out) {
   return out >= 11030;
 }
 
+bool read_granularity(Text text, uint64_t& out) {
+  return read_size(text, out) && std::has_single_bit(out) && out >= 64 * kKiB && out <= kGiB;
+}
+
+bool read_process_list(Text text, ProcessList& out) {
+  constexpr Text kNames[] = {"full", "foreign_ids", "no_bytes", "empty"};
+  const auto* const name = std::find(std::begin(kNames), std::end(kNames), text);
+  if (name != std::end(kNames)) out = static_cast<ProcessList>(name - kNames);
+  return name != std::end(kNames);
+}
+
 struct Draft {
   Settings settings;
   uint64_t devices = kNever;  // not given
@@ -96,17 +101,39 @@ bool read_flag(Text text, Draft& draft) {
   return read_switch(text, draft.settings.*kMember);
 }
 
+template <uint64_t Settings::*kMember>
+bool read_amount(Text text, Draft& draft) {
+  return read_size(text, draft.settings.*kMember);
+}
+
 struct Key {
   Text name;
   const char* expected;
   bool (*read)(Text, Draft&);
+  bool keeps_case = false;
 };
+
+constexpr const char* kAnAmount = "a size up to 128TiB, such as 300MiB";
 
 constexpr Key kKeys[] = {
     {"capacity", "a size up to 128TiB, such as 8GiB, or one per device joined by '/'",
      [](Text t, Draft& d) { return read_capacities(t, d.settings.capacities); }},
     {"devices", "a number from 0 to 64",
      [](Text t, Draft& d) { return read_number<uint64_t>(t, 0, kMaxDevices, d.devices); }},
+    {"card", "the path of a file",
+     [](Text t, Draft& d) { return !d.settings.card.assign(t).empty(); }, true},
+    {"reserve", kAnAmount, read_amount<&Settings::reserve>},
+    {"display", kAnAmount, read_amount<&Settings::display>},
+    {"context_overhead", kAnAmount, read_amount<&Settings::context_overhead>},
+    {"module_overhead", kAnAmount, read_amount<&Settings::module_overhead>},
+    {"host_capacity", kAnAmount, read_amount<&Settings::host_capacity>},
+    {"numa_node", "a number from 0 to 63, or none",
+     [](Text t, Draft& d) {
+       d.settings.numa_node = -1;
+       return t == "none" || read_number(t, 0, 63, d.settings.numa_node);
+     }},
+    {"process_list", "full, foreign_ids, no_bytes or empty",
+     [](Text t, Draft& d) { return read_process_list(t, d.settings.process_list); }},
     {"lag", "a number of ticks, or never",
      [](Text t, Draft& d) {
        d.settings.lag = kNever;
@@ -115,10 +142,9 @@ constexpr Key kKeys[] = {
     {"seed", "a whole number",
      [](Text t, Draft& d) { return read_number<uint64_t>(t, 0, UINT64_MAX, d.settings.seed); }},
     {"granularity", "a power of two from 64KiB to 1GiB",
-     [](Text t, Draft& d) {
-       uint64_t& size = d.settings.granularity;
-       return read_size(t, size) && std::has_single_bit(size) && size >= 64 * kKiB && size <= kGiB;
-     }},
+     [](Text t, Draft& d) { return read_granularity(t, d.settings.granularity); }},
+    {"recommended_granularity", "a power of two from 64KiB to 1GiB",
+     [](Text t, Draft& d) { return read_granularity(t, d.settings.recommended_granularity); }},
     {"driver_version", "11.3 or later, such as 12.4 or 12040",
      [](Text t, Draft& d) { return read_version(t, d.settings.driver_version); }},
     {"create_us", "a number of microseconds",
@@ -129,6 +155,8 @@ constexpr Key kKeys[] = {
     {"judge", "on or off", read_flag<&Settings::judge>},
     {"unmap_waits", "on or off", read_flag<&Settings::unmap_waits>},
     {"vmm", "on or off", read_flag<&Settings::vmm>},
+    {"host_vmm", "on or off", read_flag<&Settings::host_vmm>},
+    {"nvml", "on or off", read_flag<&Settings::nvml>},
     {"pools", "on or off", read_flag<&Settings::pools>},
     {"peers", "on or off", read_flag<&Settings::peers>},
     {"strict_exit", "on or off", read_flag<&Settings::strict_exit>},
@@ -142,7 +170,7 @@ std::string apply(Text item, Draft& draft) {
   std::string names;
   for (const Key& key : kKeys) {
     if (key.name == lowered(name)) {
-      if (key.read(lowered(value), draft)) return "";
+      if (key.read(key.keeps_case ? std::string(value) : lowered(value), draft)) return "";
       return std::string(key.name) + " is " + quoted(value) + ", but must be " + key.expected;
     }
     names.append(names.empty() ? "" : ", ").append(key.name);
@@ -151,6 +179,12 @@ std::string apply(Text item, Draft& draft) {
 }
 
 }  // namespace
+
+std::string quoted(std::string_view text) {
+  std::string result = "'";
+  for (const char c : text) result += c >= ' ' && c <= '~' ? c : '?';
+  return result + "'";
+}
 
 std::string parse_settings(std::string_view text, Settings& settings) {
   Draft draft{settings};
@@ -166,7 +200,14 @@ std::string parse_settings(std::string_view text, Settings& settings) {
     }
     capacities = std::vector<uint64_t>(draft.devices, capacities[0]);
   }
-  settings = draft.settings;
+  const Settings& chosen = draft.settings;
+  for (const uint64_t capacity : capacities) {
+    if (chosen.reserve + chosen.display >= capacity) return "reserve and display leave no capacity";
+  }
+  if (chosen.recommended_granularity != 0 && chosen.recommended_granularity < chosen.granularity) {
+    return "recommended_granularity is less than granularity";
+  }
+  settings = chosen;
   return "";
 }
 

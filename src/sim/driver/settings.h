@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "sim/driver/inventory.h"
 #include "sim/driver/range.h"
 
 namespace vramsim {
@@ -14,9 +15,18 @@ constexpr uint64_t kMaxDevices = 64;  // access rights are bit masks
 
 struct Settings {
   std::vector<uint64_t> capacities{8 * kGiB};  // one per device
+  std::string card;                            // the file of a shared one
+  uint64_t reserve = 0;
+  uint64_t display = 0;
+  uint64_t context_overhead = 0;
+  uint64_t module_overhead = 0;
+  uint64_t host_capacity = kAddressLimit;
+  int numa_node = -1;
+  ProcessList process_list = ProcessList::kFull;
   uint64_t lag = kNever;
   uint64_t seed = 0;
   uint64_t granularity = kPage;
+  uint64_t recommended_granularity = 0;  // 0 for the same
   int driver_version = 13000;
   double create_us = 29;
   double large_handle_factor = 1;
@@ -24,6 +34,8 @@ struct Settings {
   bool judge = true;
   bool unmap_waits = false;
   bool vmm = true;
+  bool host_vmm = true;
+  bool nvml = true;
   bool pools = true;
   bool peers = true;
   bool strict_exit = true;
@@ -31,5 +43,8 @@ struct Settings {
 
 // Applies "key:value,key:value" to `settings`. Returns "", or a message that names the bad one.
 std::string parse_settings(std::string_view text, Settings& settings);
+
+// Makes a user's text safe to print.
+std::string quoted(std::string_view text);
 
 }  // namespace vramsim

@@ -24,17 +24,29 @@ void charge(World& w, double microseconds, uint64_t handle_size) {
   w.totals.modelled_ns += static_cast<uint64_t>(std::llround(microseconds * factor * 1000));
 }
 
-CUdevice device_of(const Physical& physical) { return physical.properties.location.id; }
+CUresult check_host_properties(const Settings& settings, const CUmemAllocationProp& properties) {
+  if (!settings.host_vmm || settings.driver_version < kHostHandlesVersion) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+  }
+  const int node = properties.location.id;
+  const bool valid = node >= 0 && node <= std::max(settings.numa_node, 0) &&
+                     properties.allocFlags.gpuDirectRDMACapable == 0;
+  return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
 
 CUresult check_properties(const World& w, const CUmemAllocationProp* properties) {
   if (properties == nullptr || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
-      properties->location.type == CU_MEM_LOCATION_TYPE_INVALID) {
+      properties->location.type == CU_MEM_LOCATION_TYPE_INVALID ||
+      properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-      properties->requestedHandleTypes > CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
+  if (properties->requestedHandleTypes > CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
     return CUDA_ERROR_NOT_SUPPORTED;
   }
+  if (properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA) {
+    return check_host_properties(w.settings, *properties);
+  }
+  if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) return CUDA_ERROR_NOT_SUPPORTED;
   return w.has_device(properties->location.id) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
@@ -42,14 +54,14 @@ void free_if_unused(World& w, uint64_t handle) {
   const Physical physical = w.physicals.at(handle);
   if (physical.references + physical.mappings != 0) return;
   w.physicals.erase(handle);
-  --w.devices[device_of(physical)].counts.live_handles;
+  --w.counts_of(physical.place()).live_handles;
   if (physical.imported_file >= 0) {
     close(physical.imported_file);
   } else if (physical.note_offset != 0) {
     w.lent.push_back(physical);
   } else {
     w.pages.discard_bytes(physical.offset, physical.size);
-    return_physical(w, device_of(physical), physical.size);
+    return_physical(w, physical.place(), physical.size);
   }
 }
 
@@ -74,22 +86,26 @@ std::vector<MappingEntry*> mappings_of(World& w, Range range) {
 // Other threads run meanwhile, so this comes before anything is looked up.
 void wait_if_set_to(World& w, Address address) {
   const MappingEntry* const entry = w.settings.unmap_waits ? mapping_around(w, address) : nullptr;
-  if (entry != nullptr) let_device_finish(w, device_of(w.physicals.at(entry->second.handle)));
+  if (entry != nullptr) let_device_finish(w, w.physicals.at(entry->second.handle).place());
 }
 
 void grant(World& w, Range range, const CUmemAccessDesc& access) {
+  if (place_of(access.location) == kOnHost) {
+    w.rights.edit(range, [&](Range, Rights& rights) { rights.host = access.flags; });
+    return;
+  }
   const uint64_t bit = device_bit(access.location.id);
   const uint64_t read = access.flags == CU_MEM_ACCESS_FLAGS_PROT_NONE ? 0 : bit;
   const uint64_t write = access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? bit : 0;
   bool revoked = false;
   w.rights.edit(range, [&](Range, Rights& rights) {
     revoked = revoked || (rights.read & bit) > read || (rights.write & bit) > write;
-    rights = {(rights.read & ~bit) | read, (rights.write & ~bit) | write};
+    rights = {(rights.read & ~bit) | read, (rights.write & ~bit) | write, rights.host};
   });
   if (revoked) w.judge.expect_idle(range, nullptr, "unmap", "cuMemSetAccess took away access");
 }
 
-// The host can reach a mapping's bytes while any device can.
+// The host can reach a mapping's bytes while anything has access.
 bool attach_or_detach(World& w, MappingEntry& entry) {
   Mapping& mapping = entry.second;
   const Range range{entry.first, mapping.end};
@@ -122,13 +138,17 @@ Physical* find_physical(World& w, CUmemGenericAllocationHandle handle) {
 }
 
 CUresult check_access(const World& w, const CUmemAccessDesc& access, CUdevice owner) {
-  if (access.location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-      (access.flags > CU_MEM_ACCESS_FLAGS_PROT_READ &&
-       access.flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)) {
+  if (access.flags > CU_MEM_ACCESS_FLAGS_PROT_READ &&
+      access.flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE) {
     return CUDA_ERROR_INVALID_VALUE;
   }
+  if (access.location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+    const bool of_host = access.location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && owner == kOnHost;
+    return of_host ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  }
   const CUdevice device = access.location.id;
-  const bool possible = w.has_device(device) && (device == owner || w.settings.peers);
+  const bool possible =
+      w.has_device(device) && (device == owner || owner == kOnHost || w.settings.peers);
   return possible ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
@@ -137,10 +157,13 @@ CUresult check_access(const World& w, const CUmemAccessDesc& access, CUdevice ow
 using namespace vramsim;
 
 CUresult cuMemGetAllocationGranularity(size_t* out, const CUmemAllocationProp* properties,
-                                       CUmemAllocationGranularity_flags /*option*/) {
+                                       CUmemAllocationGranularity_flags option) {
   return call("cuMemGetAllocationGranularity", [&](World& w) {
     SIM_TRY(check_properties(w, properties));
-    return give(out, w.settings.granularity);
+    if (option > CU_MEM_ALLOC_GRANULARITY_RECOMMENDED) return CUDA_ERROR_INVALID_VALUE;
+    const bool recommended = option == CU_MEM_ALLOC_GRANULARITY_RECOMMENDED;
+    return give(out, std::max(w.settings.granularity,
+                              recommended ? w.settings.recommended_granularity : 0));
   });
 }
 
@@ -185,11 +208,12 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* out, size_t size,
     if (out == nullptr || flags != 0 || size == 0 || size % w.settings.granularity != 0) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    if (!take_physical(w, properties->location.id, size)) return CUDA_ERROR_OUT_OF_MEMORY;
+    const CUdevice place = place_of(properties->location);
+    if (!take_physical(w, place, size)) return CUDA_ERROR_OUT_OF_MEMORY;
     const uint64_t handle = new_id();
     w.physicals[handle] = {
         .size = size, .properties = *properties, .offset = w.pages.new_bytes(size)};
-    ++w.devices[properties->location.id].counts.live_handles;
+    ++w.counts_of(place).live_handles;
     charge(w, w.settings.create_us, size);
     return give(out, handle);
   });
@@ -220,10 +244,10 @@ CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset,
     }
     if (any_mapping_in(w, range)) return misuse(w, "the range is already mapped");
 
-    vramsim_counts& counts = w.devices[device_of(*physical)].counts;
-    if (!std::exchange(region->ever_mapped, true)) {
+    vramsim_counts& counts = w.counts_of(physical->place());
+    if (physical->place() != kOnHost && !std::exchange(region->ever_mapped, true)) {
       w.devices[region->device].counts.address_space_bytes -= region->range.size();
-      region->device = device_of(*physical);
+      region->device = physical->place();
       counts.address_space_bytes += region->range.size();
     }
     w.mappings[start] = {range.end, handle, new_id()};
@@ -251,7 +275,7 @@ CUresult cuMemUnmap(CUdeviceptr start, size_t size) {
     if (mapping.attached) w.pages.detach(range);
     Physical& physical = w.physicals.at(mapping.handle);
     --physical.mappings;
-    --w.devices[device_of(physical)].counts.live_mappings;
+    --w.counts_of(physical.place()).live_mappings;
     charge(w, kUnmapUs, size);
     free_if_unused(w, mapping.handle);
     return CUDA_SUCCESS;
@@ -267,7 +291,7 @@ CUresult cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc* a
     const std::vector<MappingEntry*> row = mappings_of(w, range);
     if (row.empty()) return misuse(w, "not a range of whole mappings");
     for (const MappingEntry* const entry : row) {
-      const CUdevice owner = device_of(w.physicals.at(entry->second.handle));
+      const CUdevice owner = w.physicals.at(entry->second.handle).place();
       for (size_t i = 0; i < count; ++i) SIM_TRY(check_access(w, accesses[i], owner));
     }
     for (size_t i = 0; i < count; ++i) grant(w, range, accesses[i]);
@@ -286,10 +310,12 @@ CUresult cuMemGetAccess(unsigned long long* out, const CUmemLocation* location,
     if (location == nullptr || mapping_around(w, address) == nullptr) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    if (!w.has_device(location->id)) return CUDA_ERROR_INVALID_DEVICE;
-    const uint64_t bit = device_bit(location->id);
+    const bool of_host = place_of(*location) == kOnHost;
+    if (!of_host && !w.has_device(location->id)) return CUDA_ERROR_INVALID_DEVICE;
+    const uint64_t bit = of_host ? 0 : device_bit(location->id);
     CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
     w.rights.visit(range_at(address, 1), [&](Range, Rights rights) {
+      if (of_host) flags = rights.host;
       if ((rights.read & bit) != 0) flags = CU_MEM_ACCESS_FLAGS_PROT_READ;
       if ((rights.write & bit) != 0) flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     });

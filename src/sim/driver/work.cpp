@@ -61,7 +61,8 @@ CUresult query(World& w, const Clock& clock) {
 void let_device_finish(World& w, CUdevice device) {
   Clock clock;
   for (const auto& lane : w.timeline.lanes()) {
-    if (lane->device == device && lane->done < lane->last) w.timeline.merge_tail(clock, *lane);
+    const bool counts = lane->device == device || device == kOnHost;
+    if (counts && lane->done < lane->last) w.timeline.merge_tail(clock, *lane);
   }
   w.timeline.run(std::move(clock), Timeline::Urge::kWait);
 }

@@ -17,6 +17,7 @@
 #include "sim/driver/host_pages.h"
 #include "sim/driver/judge.h"
 #include "sim/driver/settings.h"
+#include "sim/driver/shared_card.h"
 #include "sim/driver/timeline.h"
 #include "vramsim.h"
 
@@ -169,8 +170,17 @@ struct Region {
   uint64_t exported_id = 0;
 };
 
+// Stands for the host, where memory may be on a device or there.
+constexpr CUdevice kOnHost = -1;
+
+inline CUdevice place_of(const CUmemLocation& location) {
+  return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : kOnHost;
+}
+
 // What cuMemCreate makes.
 struct Physical {
+  CUdevice place() const { return place_of(properties.location); }
+
   uint64_t size = 0;
   CUmemAllocationProp properties{};
   uint64_t references = 1;
@@ -191,19 +201,18 @@ struct Mapping {
 struct Rights {
   uint64_t read = 0;
   uint64_t write = 0;
+  CUmemAccess_flags host = CU_MEM_ACCESS_FLAGS_PROT_NONE;
   bool operator==(const Rights&) const = default;
 };
 
 inline uint64_t device_bit(CUdevice device) { return uint64_t{1} << device; }
 
 struct Device {
-  uint64_t capacity = 0;
+  uint64_t capacity = 0;  // less the driver's reserve
   uint64_t outside_bytes = 0;
-  vramsim_counts counts{};  // the first seven
+  vramsim_counts counts{};  // those that describe a device
   Context* primary = nullptr;
   Pool* default_pool = nullptr;
-
-  uint64_t free_bytes() const { return capacity - outside_bytes - counts.physical_bytes; }
 };
 
 struct World {
@@ -214,12 +223,18 @@ struct World {
     return device >= 0 && static_cast<size_t>(device) < devices.size();
   }
 
+  vramsim_counts& counts_of(CUdevice place) {
+    return place == kOnHost ? host_counts : devices[place].counts;
+  }
+
   const Settings settings;
+  SharedCard card;
   Findings findings;
   Timeline timeline;
   Judge judge;
   HostPages pages;
   std::vector<Device> devices;
+  vramsim_counts host_counts{};  // live handles and mappings
   vramsim_counts totals{};
 
   HandleTable<Context, CUcontext, HandleKind::kContext> contexts;

@@ -1,5 +1,7 @@
 /* Controls of the simulated GPU, exported by its libcuda.so.1 beside the driver API.
- * Tests, the replayer and benchmarks call these. The allocator never does. */
+ * Tests, the replayer and benchmarks call these. The allocator never does.
+ * Later releases only add functions, settings, kinds of finding, and counts in place of `unused`.
+ */
 #ifndef VRAMALLOC_SIM_VRAMSIM_H_
 #define VRAMALLOC_SIM_VRAMSIM_H_
 
@@ -14,8 +16,8 @@ extern "C" {
 
 struct CUstream_st;
 
-/* Discards all state and applies `settings` (the syntax of VRAMALLOC_SIM) over the defaults.
- * Returns NULL, or a message that names the bad setting. */
+/* Discards all state and applies `settings` (the syntax of VRAMALLOC_SIM) over the defaults. No
+ * other thread may be in the driver. Returns what vramsim_settings_error then would. */
 VRAMSIM_API const char* vramsim_reset(const char* settings);
 
 /* Why cuInit refuses the settings in force, or NULL if it does not. Valid until vramsim_reset. */
@@ -35,7 +37,7 @@ VRAMSIM_API void vramsim_stall(struct CUstream_st* stream, int blocking);
 VRAMSIM_API void vramsim_resume(struct CUstream_st* stream);
 
 /* Returns once the destructors of all user objects with no reference and no unfinished launch have
- * run. Left alone they run some milliseconds late. cuCtxSynchronize waits for them too. */
+ * run. Left alone they run some milliseconds late. No driver call waits for them. */
 VRAMSIM_API void vramsim_drain_destructors(void);
 
 /* ---- The judge ---- */
@@ -53,14 +55,21 @@ VRAMSIM_API const char* vramsim_finding(size_t index);
 
 /* ---- Counts ---- */
 
+/* What this process holds and has done. Its size never changes. */
 typedef struct vramsim_counts {
-  uint64_t physical_bytes;
+  /* Of the device asked for, or of all. */
+  uint64_t physical_bytes; /* what allocations take from its capacity */
   uint64_t peak_physical_bytes;
+  uint64_t overhead_bytes; /* what contexts and modules take besides */
   uint64_t address_space_bytes;
   uint64_t live_handles; /* physical handles and plain or pool allocations */
   uint64_t live_mappings;
   uint64_t live_events;
   uint64_t live_contexts;
+
+  /* Of the whole process. */
+  uint64_t host_bytes; /* of host-backed handles, which take no device's capacity */
+  uint64_t peak_host_bytes;
   uint64_t calls;        /* every driver call */
   uint64_t memory_calls; /* allocate, free, create, map, set access and their kin */
   uint64_t host_syncs;   /* calls and polling loops that wait for queued work, cuMemFree included */
@@ -69,13 +78,18 @@ typedef struct vramsim_counts {
   uint64_t judged_accesses;
   uint64_t modelled_ns; /* virtual-memory calls, priced per handle */
   uint64_t inside_ns;   /* time spent inside driver calls, while timing is on */
+
+  uint64_t unused[14]; /* 0 */
 } vramsim_counts;
 
-/* The first seven describe `device`, or all devices for -1. The rest cover the process. */
+/* `device` is -1 for all. Host-backed handles and their mappings count only there. */
 VRAMSIM_API void vramsim_get_counts(vramsim_counts* out, int device);
 /* Calls of one function, by its name without a version suffix. */
 VRAMSIM_API uint64_t vramsim_call_count(const char* function);
+/* Turns the measuring of inside_ns on or off. */
 VRAMSIM_API void vramsim_set_timing(int on);
+/* How many bytes of the range are mapped to host-backed handles. */
+VRAMSIM_API size_t vramsim_host_backed_bytes(const void* ptr, size_t bytes);
 
 /* ---- Faults ---- */
 
@@ -91,7 +105,8 @@ VRAMSIM_API const char* vramsim_failed_function(void);
 typedef void (*vramsim_hook)(void* user, const char* function);
 VRAMSIM_API void vramsim_set_hook(vramsim_hook hook, void* user);
 
-/* Sets how much of the device another process holds. Returns 0 if that much is not free. */
+/* Sets how much of the device an imagined process holds; the other processes of a shared card do
+ * not see it. Returns 0 if that much is not free. */
 VRAMSIM_API int vramsim_set_outside_bytes(int device, uint64_t bytes);
 
 #ifdef __cplusplus
