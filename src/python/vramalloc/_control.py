@@ -1,0 +1,39 @@
+"""Options and the cache."""
+
+import os
+
+from vramalloc._devices import Device, number_or_all
+from vramalloc._native import c_size, c_text, call, call_for_text
+
+
+def _setting(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        text = "on" if value else "off"
+    elif isinstance(value, str | os.PathLike):
+        text = os.fsdecode(value)
+    elif hasattr(value, "__index__"):
+        text = str(value.__index__())
+    else:
+        raise TypeError(
+            f"the option {name} takes a str, an int, a bool or a path, not {value!r}; "
+            "write a share as '80%'"
+        )
+    return name + ":" + text.replace("\\", "\\\\").replace(",", "\\,")
+
+
+def configure(settings: str = "", /, **options: str | int | bool | os.PathLike[str]) -> None:
+    """Sets options, all of them or none: `configure(limit="80%")` or `configure("limit:80%")`."""
+    parts = [c_text(_setting(name, value), name) for name, value in options.items()]
+    text = c_text(settings, "the settings")
+    # The space keeps a backslash at the end of the text from escaping the comma.
+    call("vram_configure", b" ,".join([text, b",".join(parts)]))
+
+
+def get_option(name: str) -> str:
+    """The value in force, as text."""
+    return call_for_text("vram_get_option", c_text(name, "the option's name"))
+
+
+def trim(device: Device | None = None, *, keep_bytes: int = 0) -> None:
+    """Gives idle memory back to the driver, on every device unless one is named."""
+    call("vram_trim", number_or_all(device), c_size(keep_bytes, "keep_bytes"))
