@@ -74,11 +74,10 @@ TEST_F(Graphs, CallsThatAreNotPromisedSafeWorkOnlyInRelaxedMode) {
 
 TEST_F(Graphs, TrueConflictsRuinEvenARelaxedCapture) {
   unsigned long long id = 0;
-  CUdeviceptr out = 0;
   const std::pair<CUresult, std::function<CUresult()>> conflicts[] = {
       {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuStreamGetId(a, &id); }},
       {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuStreamQuery(a); }},
-      {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuMemAllocAsync(&out, 1, a); }},
+      {CUDA_ERROR_INVALID_VALUE, [&] { return cuMemFreeAsync(allocate(1), a); }},
       {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuCtxSynchronize(); }},
       {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuCtxRecordEvent(context, record(b)); }},
       {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,

@@ -1,9 +1,10 @@
 # The simulated GPU's libcuda.so.1. It includes nothing from the rest of src/.
 add_library(sim_driver SHARED
-  capacity.cpp capture.cpp context.cpp controls.cpp copy.cpp device.cpp errors.cpp event.cpp findings.cpp
-  free_ranges.cpp graph.cpp host_pages.cpp ipc.cpp judge.cpp launch.cpp memory.cpp per_thread.cpp
-  pointer.cpp pool.cpp proc_address.cpp process.cpp settings.cpp shared_card.cpp stream.cpp
-  timeline.cpp user_object.cpp vmm.cpp work.cpp)
+  capacity.cpp capture.cpp context.cpp controls.cpp copy.cpp current_pool.cpp device.cpp errors.cpp
+  event.cpp findings.cpp free_ranges.cpp graph.cpp graph_memory.cpp host_memory.cpp host_pages.cpp
+  ipc.cpp judge.cpp launch.cpp memory.cpp per_thread.cpp pointer.cpp pool.cpp proc_address.cpp
+  process.cpp rows.cpp settings.cpp shared_card.cpp stream.cpp timeline.cpp user_object.cpp vmm.cpp
+  work.cpp)
 target_include_directories(sim_driver PRIVATE ${PROJECT_SOURCE_DIR}/src
   $<TARGET_PROPERTY:absl::inlined_vector,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(sim_driver PUBLIC vramsim_headers cuda_headers PRIVATE Threads::Threads)

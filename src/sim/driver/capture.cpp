@@ -34,18 +34,38 @@ Graph* finish(World& w, Stream& origin) {
   Graph* const graph = std::exchange(capture->graph, nullptr);
   graph->capturing = false;
   if (!capture->ruined) return graph;
-  destroy_graph(w, *graph);
+  if (capture->into_given_graph) {
+    graph->nodes.resize(capture->first_node);
+  } else {
+    destroy_graph(w, *graph);
+  }
   return nullptr;
 }
 
-bool all_joined(const Graph& graph, const NodeSet& frontier) {
+bool all_joined(const Capture& capture, const NodeSet& frontier) {
+  const Graph& graph = *capture.graph;
   std::vector<bool> reached(graph.nodes.size());
   for (const uint32_t node : frontier) reached[node] = true;
-  for (size_t node = graph.nodes.size(); node-- > 0;) {
+  for (size_t node = graph.nodes.size(); node-- > capture.first_node;) {
     if (!reached[node]) return false;
     for (const uint32_t earlier : graph.nodes[node].dependencies) reached[earlier] = true;
   }
   return true;
+}
+
+CUresult find_idle_stream(World& w, CUstream handle, CUstreamCaptureMode mode, Stream*& out) {
+  if (mode > CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_INVALID_VALUE;
+  SIM_TRY(find_stream(w, handle, out));
+  if (out->is_legacy()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return out->capture ? CUDA_ERROR_ILLEGAL_STATE : CUDA_SUCCESS;
+}
+
+Capture& begin_capture(World& w, Stream& stream, Graph& graph, CUstreamCaptureMode mode) {
+  graph.capturing = true;
+  w.captures.push_back(
+      std::make_shared<Capture>(Capture{new_id(), this_thread().id, mode, &graph}));
+  join(w, stream, w.captures.back());
+  return *w.captures.back();
 }
 
 CUresult status_of(const Stream& stream, CUstreamCaptureStatus* out) {
@@ -104,7 +124,8 @@ CUresult capture_work(World& w, Stream& stream, Work work) {
   if (stream.capture->ruined) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   for (Touch& touch : work.touches) touch.pages = identify_pages(w, touch.range);
   std::vector<Node>& nodes = stream.capture->graph->nodes;
-  nodes.push_back({stream.branch, stream.context, stream.frontier, std::move(work)});
+  nodes.push_back({stream.capture->first_branch + stream.branch, stream.context, stream.frontier,
+                   std::move(work)});
   stream.frontier = {static_cast<uint32_t>(nodes.size() - 1)};
   return CUDA_SUCCESS;
 }
@@ -155,16 +176,34 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 
 CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode) {
   return call("cuStreamBeginCapture", [&](World& w) {
-    if (mode > CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_INVALID_VALUE;
     Stream* stream = nullptr;
-    SIM_TRY(find_stream(w, handle, stream));
-    if (stream->is_legacy()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
-    Graph& graph = w.graphs.add();
-    graph.capturing = true;
-    w.captures.push_back(
-        std::make_shared<Capture>(Capture{new_id(), this_thread().id, mode, &graph}));
-    join(w, *stream, w.captures.back());
+    SIM_TRY(find_idle_stream(w, handle, mode, stream));
+    begin_capture(w, *stream, w.graphs.add(), mode);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph_handle,
+                                     const CUgraphNode* after, const CUgraphEdgeData* /*edges*/,
+                                     size_t count, CUstreamCaptureMode mode) {
+  return call("cuStreamBeginCaptureToGraph", [&](World& w) {
+    Stream* stream = nullptr;
+    Graph* graph = nullptr;
+    SIM_TRY(find_idle_stream(w, handle, mode, stream));
+    SIM_TRY(find_whole_graph(w, graph_handle, graph));
+    NodeSet frontier;
+    for (size_t i = 0; i < count; ++i) {
+      if (after == nullptr || !find_node(*graph, after[i], frontier.emplace_back())) {
+        return CUDA_ERROR_INVALID_VALUE;
+      }
+    }
+    Capture& capture = begin_capture(w, *stream, *graph, mode);
+    capture.into_given_graph = true;
+    capture.first_node = graph->nodes.size();
+    for (const Node& node : graph->nodes) {
+      capture.first_branch = std::max(capture.first_branch, node.branch + 1);
+    }
+    stream->frontier = frontier;
     return CUDA_SUCCESS;
   });
 }
@@ -180,7 +219,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* out) {
     CUresult failed = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     if (capture.mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture.thread_id != this_thread().id) {
       failed = ruin(w, capture, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
-    } else if (!capture.ruined && !all_joined(*capture.graph, stream->frontier)) {
+    } else if (!capture.ruined && !all_joined(capture, stream->frontier)) {
       failed = ruin(w, capture, CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
     }
     const Graph* const graph = finish(w, *stream);
@@ -216,7 +255,7 @@ CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* statu
     if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
     stream->frontier_handles.clear();
     for (const uint32_t node : stream->frontier) {
-      stream->frontier_handles.push_back(static_cast<CUgraphNode>(pointer_to(node + 1U)));
+      stream->frontier_handles.push_back(node_handle(*stream->capture->graph, node));
     }
     stream->frontier_edges.resize(stream->frontier.size());
     // Each of these is optional.

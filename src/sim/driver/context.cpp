@@ -16,6 +16,7 @@ CUresult activate(World& w, Context& context) {
   context.after.clear();
   context.peers.clear();
   context.shared_pages = FreeRanges(kPage);
+  context.limits = {kKiB, kMiB, 8 * kMiB};  // stack, printf buffer and heap
   context.id = new_id();
   context.legacy = &create_stream(w, context, CU_STREAM_DEFAULT);
   return CUDA_SUCCESS;
@@ -46,6 +47,7 @@ void deactivate(World& w, Context& context) {
     Region& region = (it++)->second;
     if (region.context == &context) release_region(w, region);
   }
+  unload_modules(w, [&](uint64_t, const Module& module) { return module.context == &context; });
   --w.devices[context.device].counts.live_contexts;
   return_overhead(w, context.device, w.settings.context_overhead);
 }
@@ -252,6 +254,20 @@ CUresult cuCtxSetFlags(unsigned flags) {
     if ((flags & ~CU_CTX_FLAGS_MASK) != 0) return CUDA_ERROR_INVALID_VALUE;
     current_context().flags = flags;
     return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuCtxGetLimit(size_t* out, CUlimit limit) {
+  return call("cuCtxGetLimit", [&](World&) {
+    const auto& limits = current_context().limits;
+    return limit < limits.size() ? give(out, limits[limit]) : CUDA_ERROR_UNSUPPORTED_LIMIT;
+  });
+}
+
+CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+  return call("cuCtxSetLimit", [&](World&) {
+    auto& limits = current_context().limits;
+    return limit < limits.size() ? give(&limits[limit], value) : CUDA_ERROR_UNSUPPORTED_LIMIT;
   });
 }
 

@@ -9,40 +9,57 @@
 namespace vramsim {
 namespace {
 
-// One end of a copy.
+// One end of a copy. The judge takes the gaps between its rows as part of it.
 struct Side {
-  Side(World& w, Address start, size_t size, bool may_be_pageable) : range(range_at(start, size)) {
-    const Region* const region = region_around(w, start);
+  Side(World& w, CopyEnd end, Rows shape)
+      : range(range_at(end.start, shape.extent(end.pitch))), pitch(end.pitch), rows(shape) {
+    const Region* const region = region_around(w, end.start);
     if (region != nullptr) kind = region->kind;
-    pageable = region == nullptr && may_be_pageable && start != 0 && !w.pages.is_device(start);
+    pageable =
+        region == nullptr && end.may_be_pageable && end.start != 0 && !w.pages.is_device(end.start);
+  }
+  char* row(uint64_t index) const {
+    return static_cast<char*>(pointer_to(range.begin + index * pitch));
   }
   bool on_host() const { return pageable || kind == Region::Kind::kHost; }
   bool usable(const World& w) const { return pageable || w.pages.backed(range); }
 
   Range range;
+  uint64_t pitch;
+  Rows rows;
   Region::Kind kind = Region::Kind::kReservation;
   bool pageable = false;
 };
 
 // Memory may be gone by the time that the work runs. The judge has reported that already.
 Action moving(World& w, const Side& to, const Side& from) {
-  if (!w.settings.bytes && !to.on_host()) return {};
+  if (!w.settings.bytes && !to.usable(w)) return {};
   return {[&w, to, from] {
     if (!to.usable(w)) return;
-    if (from.usable(w)) {
-      std::memmove(pointer_to(to.range.begin), pointer_to(from.range.begin), to.range.size());
-    } else if (!w.settings.bytes) {
-      std::memset(pointer_to(to.range.begin), 0, to.range.size());
+    const bool readable = from.usable(w);
+    for (uint64_t i = 0; i < to.rows.count; ++i) {
+      if (readable) {
+        std::memmove(to.row(i), from.row(i), to.rows.width);
+      } else if (!w.settings.bytes) {
+        std::memset(to.row(i), 0, to.rows.width);
+      }
     }
   }};
 }
 
 // Pageable memory is read before the call returns.
 Action staging(World& w, const Side& to, const Side& from) {
-  if (!w.settings.bytes && !to.on_host()) return {};
-  const auto* const source = static_cast<const char*>(pointer_to(from.range.begin));
-  return {[&w, to, bytes = std::vector<char>(source, source + from.range.size())] {
-    if (to.usable(w)) std::memcpy(pointer_to(to.range.begin), bytes.data(), bytes.size());
+  if (!w.settings.bytes && !to.usable(w)) return {};
+  const auto [width, count] = from.rows;
+  std::vector<char> staged;
+  staged.reserve(width * count);
+  for (uint64_t i = 0; i < count; ++i)
+    staged.insert(staged.end(), from.row(i), from.row(i) + width);
+  return {[&w, to, bytes = std::move(staged)] {
+    if (!to.usable(w)) return;
+    for (uint64_t i = 0; i < to.rows.count; ++i) {
+      std::memcpy(to.row(i), &bytes[i * to.rows.width], to.rows.width);
+    }
   }};
 }
 
@@ -65,15 +82,18 @@ void check_context(World& w, const Stream& stream, const Side& to, const Side& f
   }
 }
 
-CUresult copy_locked(World& w, Direction direction, Address to_address, Address from_address,
-                     size_t size, CUstream handle, bool async) {
+}  // namespace
+
+CUresult copy_rows(World& w, CopyEnd to_end, CopyEnd from_end, Rows rows, CUstream handle,
+                   bool async) {
   Stream* stream = nullptr;
   SIM_TRY(find_stream(w, handle, stream));
-  if (size == 0) return CUDA_SUCCESS;
-  if (size > kAddressLimit) return CUDA_ERROR_INVALID_VALUE;
-  const bool any = direction == Direction::kAny;
-  const Side to(w, to_address, size, any || direction == Direction::kToHost);
-  const Side from(w, from_address, size, any || direction == Direction::kToDevice);
+  if (rows.width == 0 || rows.count == 0) return CUDA_SUCCESS;
+  if (rows.extent(std::max(to_end.pitch, from_end.pitch)) > kAddressLimit) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const Side to(w, to_end, rows);
+  const Side from(w, from_end, rows);
   if (async) check_context(w, *stream, to, from);
   if (!async) SIM_TRY(refuse_if_capturing(w, *stream));
 
@@ -93,24 +113,26 @@ CUresult copy_locked(World& w, Direction direction, Address to_address, Address 
   return CUDA_SUCCESS;
 }
 
-}  // namespace
-
 CUresult fill(Function function, CUdeviceptr to, uint32_t value, size_t width, size_t count,
-              CUstream handle) {
+              CUstream handle, size_t rows, size_t pitch) {
   return call(function, [&](World& w) {
     Stream* stream = nullptr;
     SIM_TRY(find_stream(w, handle, stream));
-    if (count == 0) return CUDA_SUCCESS;
-    if (to % width != 0 || count > kAddressLimit) return CUDA_ERROR_INVALID_VALUE;
-    const Range range = range_at(to, count * width);
+    if (count == 0 || rows == 0) return CUDA_SUCCESS;
+    if (to % width != 0 || count > kAddressLimit || (rows > 1 && pitch < count * width))
+      return CUDA_ERROR_INVALID_VALUE;
+    const Range range = range_at(to, Rows{count * width, rows}.extent(pitch));
     Work work{{Touch{range}}, {}};
     if (w.settings.bytes || w.pages.backed(range)) {
-      work.action.run = [&w, range, value, width, count] {
+      work.action.run = [&w, range, value, width, count, rows, pitch] {
         if (!w.pages.backed(range)) return;
-        if (width == 1) {
-          std::memset(pointer_to(range.begin), static_cast<int>(value), count);
-        } else {
-          std::fill_n(static_cast<uint32_t*>(pointer_to(range.begin)), count, value);
+        for (size_t i = 0; i < rows; ++i) {
+          void* const row = pointer_to(range.begin + i * pitch);
+          if (width == 1) {
+            std::memset(row, static_cast<int>(value), count);
+          } else {
+            std::fill_n(static_cast<uint32_t*>(row), count, value);
+          }
         }
       };
     }
@@ -120,8 +142,11 @@ CUresult fill(Function function, CUdeviceptr to, uint32_t value, size_t width, s
 
 CUresult copy(Function function, Direction direction, Address to, Address from, size_t size,
               CUstream stream, bool async) {
-  return call(function,
-              [&](World& w) { return copy_locked(w, direction, to, from, size, stream, async); });
+  return call(function, [&](World& w) {
+    const bool any = direction == Direction::kAny;
+    return copy_rows(w, {to, any || direction == Direction::kToHost},
+                     {from, any || direction == Direction::kToDevice}, {size}, stream, async);
+  });
 }
 
 CUresult copy_peer(Function function, CUdeviceptr to_address, CUcontext to_context,
@@ -136,8 +161,8 @@ CUresult copy_peer(Function function, CUdeviceptr to_address, CUcontext to_conte
     SIM_TRY(find_stream(w, handle, stream));
     SIM_TRY(refuse_if_capturing(w, *stream));  // as users of real drivers report
     if (size == 0) return CUDA_SUCCESS;
-    const Side to(w, to_address, size, false);
-    const Side from(w, from_address, size, false);
+    const Side to(w, {to_address}, {size});
+    const Side from(w, {from_address}, {size});
     check_context(w, *stream, to, from);
     Work work = work_of(to, from, true);
     work.action = moving(w, to, from);

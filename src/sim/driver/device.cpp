@@ -8,11 +8,6 @@ namespace {
 
 constexpr int kHostHandlesAttributeVersion = 12090;
 
-CUresult device_call(Function function, CUdevice device, absl::FunctionRef<CUresult(World&)> body) {
-  return call(function,
-              [&](World& w) { return w.has_device(device) ? body(w) : CUDA_ERROR_INVALID_DEVICE; });
-}
-
 // The limits are those of a common data-centre card. What is not listed reads 0.
 int attribute_of(const Settings& settings, CUdevice device, CUdevice_attribute attribute) {
   switch (attribute) {
@@ -28,6 +23,10 @@ int attribute_of(const Settings& settings, CUdevice device, CUdevice_attribute a
       return settings.pools ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED:
@@ -39,6 +38,7 @@ int attribute_of(const Settings& settings, CUdevice device, CUdevice_attribute a
       return 8;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
       return 108;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR:
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
     case CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT:
       return 32;
@@ -59,6 +59,18 @@ int attribute_of(const Settings& settings, CUdevice device, CUdevice_attribute a
       return 65535;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
       return 49152;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return 166912;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
+      return 167936;
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR:
+    case CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY:
+      return 65536;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+      return static_cast<int>(40 * kMiB);
+    case CU_DEVICE_ATTRIBUTE_MAX_PITCH:
+      return static_cast<int>(kLongestPitch);
     default:
       return 0;
   }
@@ -99,6 +111,20 @@ CUresult cuDeviceGetPCIBusId(char* out, int length, CUdevice device) {
     if (out == nullptr || length <= 0) return CUDA_ERROR_INVALID_VALUE;
     std::snprintf(out, static_cast<size_t>(length), "0000:%02X:00.0", pci_bus_of(device));
     return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuDeviceGetByPCIBusId(CUdevice* out, const char* bus_id) {
+  return call("cuDeviceGetByPCIBusId", [&](World& w) {
+    // The bus comes before the last colon, and after the domain if there is one.
+    const char* const last = bus_id == nullptr ? nullptr : std::strrchr(bus_id, ':');
+    if (last == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    const char* const first = std::strchr(bus_id, ':');
+    const long bus = std::strtol(first == last ? bus_id : first + 1, nullptr, 16);
+    for (CUdevice device = 0; w.has_device(device); ++device) {
+      if (pci_bus_of(device) == bus) return give(out, device);
+    }
+    return CUDA_ERROR_INVALID_DEVICE;
   });
 }
 

@@ -1,9 +1,36 @@
+#include <unistd.h>
+
+#include <cstring>
+
 #include "sim/driver/execution.h"
 
 namespace vramsim {
 namespace {
 
 constexpr int kContextEventsVersion = 12050;
+constexpr unsigned kSharedEvent = CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING;
+constexpr uint64_t kEventMagic = 0x746e'6576'6573'7276;  // "vrsevent"
+
+struct EventNote {
+  uint64_t magic;
+  int64_t process;
+  CUevent event;
+};
+
+// Another process cannot make our work run, so it runs before that process could wait for it. This
+// host learns nothing from that.
+void run_if_shared(World& w, const Event& event) {
+  if (event.shared) w.timeline.run(event.clock, Timeline::Urge::kWait);
+}
+
+Event& add_event(World& w, unsigned flags) {
+  Event& event = w.events.add();
+  event.context = &current_context();
+  event.flags = flags;
+  event.shared = false;
+  ++w.devices[event.context->device].counts.live_events;
+  return event;
+}
 
 CUresult find_event(World& w, CUevent handle, Event*& out) {
   out = w.events.find(handle);
@@ -50,6 +77,7 @@ CUresult record_locked(World& w, CUevent handle, CUstream stream_handle) {
     event->stream_id.store(lane.stream_id, std::memory_order_relaxed);
     event->epoch.store(w.timeline.epoch(), std::memory_order_relaxed);
   }
+  run_if_shared(w, *event);
   return CUDA_SUCCESS;
 }
 
@@ -95,10 +123,33 @@ CUresult cuEventCreate(CUevent* out, unsigned flags) {
     constexpr unsigned kKnown =
         CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
     if (out == nullptr || (flags & ~kKnown) != 0) return CUDA_ERROR_INVALID_VALUE;
-    Event& event = w.events.add();
-    event.context = &current_context();
-    event.flags = flags;
-    ++w.devices[event.context->device].counts.live_events;
+    if ((flags & kSharedEvent) == CU_EVENT_INTERPROCESS) return CUDA_ERROR_INVALID_VALUE;
+    return give(out, w.events.handle_of(add_event(w, flags)));
+  });
+}
+
+CUresult cuIpcGetEventHandle(CUipcEventHandle* out, CUevent handle) {
+  return call("cuIpcGetEventHandle", [&](World& w) {
+    Event* event = nullptr;
+    SIM_TRY(find_uncaptured_event(w, handle, event));
+    if ((event->flags & kSharedEvent) != kSharedEvent) return CUDA_ERROR_INVALID_HANDLE;
+    SIM_TRY(give(out, CUipcEventHandle{}));
+    const EventNote note{kEventMagic, getpid(), handle};
+    std::memcpy(out, &note, sizeof note);
+    event->shared = true;
+    run_if_shared(w, *event);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuIpcOpenEventHandle(CUevent* out, CUipcEventHandle handle) {
+  return call("cuIpcOpenEventHandle", [&](World& w) {
+    EventNote note{};
+    std::memcpy(&note, &handle, sizeof note);
+    if (out == nullptr || note.magic != kEventMagic) return CUDA_ERROR_INVALID_VALUE;
+    if (note.process == getpid()) return CUDA_ERROR_INVALID_CONTEXT;
+    Event& event = add_event(w, CU_EVENT_DISABLE_TIMING);
+    event.shared = true;
     return give(out, w.events.handle_of(event));
   });
 }
@@ -187,6 +238,7 @@ CUresult cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
     }
     this_thread().stop_polling();
     set_event(*event, context_tail(w, *context));
+    run_if_shared(w, *event);
     return CUDA_SUCCESS;
   });
 }

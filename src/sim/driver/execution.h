@@ -30,6 +30,10 @@ CUresult order_implicitly(World& w, Stream& stream);
 
 void destroy_event(World& w, Event& event);
 
+// ---- launch.cpp ----
+
+void unload_modules(World& w, absl::FunctionRef<bool(uint64_t id, const Module&)> chosen);
+
 // ---- work.cpp ----
 
 // Queues or captures work.
@@ -56,19 +60,41 @@ void leave_capture(World& w, Stream& stream);
 
 // ---- graph.cpp, user_object.cpp ----
 
+CUresult find_whole_graph(World& w, CUgraph handle, Graph*& out);
 void destroy_graph(World& w, Graph& graph);
+CUgraphNode node_handle(const Graph& graph, size_t position);
+// False if the graph has no such node.
+bool find_node(const Graph& graph, CUgraphNode handle, uint32_t& position);
 void drop_graph_references(World& w, UserObject& object, uint64_t count, const Clock& launches);
 // Waits for the destructors that can run now.
 void drain_destructors(World& w);
 
-// ---- copy.cpp ----
+// ---- copy.cpp, rows.cpp ----
 
-// The calls with no stream of their own run on `stream`, and so serve their per-thread twins.
+struct Rows {
+  // From the first byte to the last. Saturates above kAddressLimit.
+  uint64_t extent(uint64_t pitch) const;
+
+  uint64_t width = 0;
+  uint64_t count = 1;
+};
+
+struct CopyEnd {
+  Address start = 0;
+  bool may_be_pageable = false;
+  uint64_t pitch = 0;
+};
+
+CUresult copy_rows(World& w, CopyEnd to, CopyEnd from, Rows rows, CUstream stream, bool async);
+
+// These take the lock. The calls with no stream of their own run on `stream`, and so serve their
+// per-thread twins.
 enum class Direction { kAny, kToDevice, kToHost, kOnDevice };
 CUresult fill(Function function, CUdeviceptr to, uint32_t value, size_t width, size_t count,
-              CUstream stream);
+              CUstream stream, size_t rows = 1, size_t pitch = 0);
 CUresult copy(Function function, Direction direction, Address to, Address from, size_t size,
               CUstream stream, bool async);
+CUresult copy_2d(Function function, const CUDA_MEMCPY2D* copy, CUstream stream, bool async);
 CUresult copy_peer(Function function, CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                    CUcontext from_context, size_t size, CUstream stream);
 

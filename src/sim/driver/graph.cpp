@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "sim/driver/execution.h"
 #include "sim/driver/memory.h"
@@ -8,12 +9,7 @@ namespace {
 
 using References = std::map<UserObject*, uint64_t>;
 
-CUresult find_whole_graph(World& w, CUgraph handle, Graph*& out) {
-  out = w.graphs.find(handle);
-  if (out == nullptr) return dead_handle(w, "graph", handle, CUDA_ERROR_INVALID_VALUE);
-  return out->capturing ? misuse(w, "the graph is still being captured", CUDA_ERROR_ILLEGAL_STATE)
-                        : CUDA_SUCCESS;
-}
+constexpr int kNodeGraphShift = 32;
 
 CUresult find_exec(World& w, CUgraphExec handle, Exec*& out) {
   out = w.execs.find(handle);
@@ -28,6 +24,21 @@ References share(const References& references) {
 void drop(World& w, References& references, const Clock& launches) {
   for (const auto& [object, count] : references) drop_graph_references(w, *object, count, launches);
   references.clear();
+}
+
+bool has_memory_nodes(const Graph& graph) {
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(),
+                     [](const Node& node) { return node.allocates || node.frees; });
+}
+
+// Fills a list as the calls that inspect a graph do.
+CUresult give_nodes(CUgraphNode* out, size_t* count, const Graph& graph, const NodeSet& nodes) {
+  if (count == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (out == nullptr) return give(count, nodes.size());
+  for (size_t i = 0; i < *count; ++i) {
+    out[i] = i < nodes.size() ? node_handle(graph, nodes[i]) : nullptr;
+  }
+  return give(count, std::min(*count, nodes.size()));
 }
 
 void check_pages(World& w, const Work& work) {
@@ -58,6 +69,7 @@ void launch(World& w, Exec& exec, Lane& trunk) {
     for (const uint32_t earlier : node.dependencies) timeline.order_after(lane, ends[earlier]);
     check_pages(w, node.work);
     enqueue(w, lane, *node.context, node.work);
+    if (node.allocates || node.frees) launch_memory_node(w, node, lane);
     ends.push_back(timeline.tail(lane));
   }
   for (size_t branch = 1; branch < lanes.size(); ++branch) {
@@ -70,6 +82,23 @@ void launch(World& w, Exec& exec, Lane& trunk) {
 }
 
 }  // namespace
+
+CUresult find_whole_graph(World& w, CUgraph handle, Graph*& out) {
+  out = w.graphs.find(handle);
+  if (out == nullptr) return dead_handle(w, "graph", handle, CUDA_ERROR_INVALID_VALUE);
+  return out->capturing ? misuse(w, "the graph is still being captured", CUDA_ERROR_ILLEGAL_STATE)
+                        : CUDA_SUCCESS;
+}
+
+CUgraphNode node_handle(const Graph& graph, size_t position) {
+  return static_cast<CUgraphNode>(
+      pointer_to((uint64_t{graph.index} + 1) << kNodeGraphShift | position));
+}
+
+bool find_node(const Graph& graph, CUgraphNode handle, uint32_t& position) {
+  position = static_cast<uint32_t>(address_of(handle));
+  return position < graph.nodes.size() && node_handle(graph, position) == handle;
+}
 
 void destroy_graph(World& w, Graph& graph) {
   drop(w, graph.objects, {});
@@ -93,6 +122,7 @@ CUresult cuGraphClone(CUgraph* out, CUgraph handle) {
     if (out == nullptr) return CUDA_ERROR_INVALID_VALUE;
     Graph* graph = nullptr;
     SIM_TRY(find_whole_graph(w, handle, graph));
+    if (has_memory_nodes(*graph)) return CUDA_ERROR_NOT_SUPPORTED;
     Graph& clone = w.graphs.add();
     clone.nodes = graph->nodes;
     clone.objects = share(graph->objects);
@@ -109,13 +139,17 @@ CUresult cuGraphDestroy(CUgraph handle) {
   });
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph handle,
-                                     unsigned long long /*flags*/) {
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph handle, unsigned long long flags) {
   return call("cuGraphInstantiateWithFlags", [&](World& w) {
     if (out == nullptr) return CUDA_ERROR_INVALID_VALUE;
     Graph* graph = nullptr;
     SIM_TRY(find_whole_graph(w, handle, graph));
+    bool is_second = false;
+    w.execs.for_each([&](const Exec& other) { is_second |= other.sole_instance_of == handle; });
+    if (is_second) return CUDA_ERROR_NOT_SUPPORTED;
     Exec& exec = w.execs.add();
+    exec.sole_instance_of = has_memory_nodes(*graph) ? handle : nullptr;
+    exec.frees_on_launch = (flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0;
     exec.nodes = graph->nodes;
     exec.objects = share(graph->objects);
     exec.launches.clear();
@@ -131,8 +165,47 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
     SIM_TRY(find_stream(w, stream_handle, stream));
     SIM_TRY(refuse_if_capturing(w, *stream));
     SIM_TRY(order_implicitly(w, *stream));
+    SIM_TRY(prepare_graph_memory(w, *exec));
     this_thread().stop_polling();
     launch(w, *exec, *stream->lane);
+    return CUDA_SUCCESS;
+  });
+}
+
+// Memory is taken at the launch all the same.
+CUresult cuGraphUpload(CUgraphExec handle, CUstream stream_handle) {
+  return call("cuGraphUpload", [&](World& w) {
+    Exec* exec = nullptr;
+    Stream* stream = nullptr;
+    SIM_TRY(find_exec(w, handle, exec));
+    SIM_TRY(find_stream(w, stream_handle, stream));
+    SIM_TRY(refuse_if_capturing(w, *stream));
+    return submit(w, *stream, {});
+  });
+}
+
+CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* out, size_t* count) {
+  return call("cuGraphGetNodes", [&](World& w) {
+    const Graph* const graph = w.graphs.find(handle);
+    if (graph == nullptr) return dead_handle(w, "graph", handle, CUDA_ERROR_INVALID_VALUE);
+    NodeSet all(graph->nodes.size());
+    std::iota(all.begin(), all.end(), 0);
+    return give_nodes(out, count, *graph, all);
+  });
+}
+
+CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode* out, CUgraphEdgeData* edges,
+                                       size_t* count) {
+  return call("cuGraphNodeGetDependencies", [&](World& w) {
+    const Graph* owner = nullptr;
+    uint32_t position = 0;
+    w.graphs.for_each([&](const Graph& graph) {
+      if (find_node(graph, node, position)) owner = &graph;
+    });
+    if (owner == nullptr) return dead_handle(w, "node", node, CUDA_ERROR_INVALID_VALUE);
+    if (edges != nullptr && out == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    SIM_TRY(give_nodes(out, count, *owner, owner->nodes[position].dependencies));
+    if (edges != nullptr) std::fill_n(edges, *count, CUgraphEdgeData{});
     return CUDA_SUCCESS;
   });
 }

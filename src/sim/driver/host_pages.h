@@ -38,6 +38,9 @@ class HostPages {
   // Page-locked host memory, which is real in either mode. 0 on failure.
   Address allocate_host(uint64_t size);
   void deallocate_host(Range range);
+  // Host memory that stays the program's.
+  void borrow_host(Range range) { backing_.assign(range, {true, 0}); }
+  void return_host(Range range) { backing_.erase(range); }
 
   // Whether `address` is one that we hand out, in use or not.
   bool is_device(Address address) const;

@@ -45,22 +45,18 @@ void release_plain(World& w, const Region& region) {
   if (hole.size() == kPage && shared.take_exactly(hole)) return_pages(w, region.device, hole);
 }
 
-CUresult allocate_host(Function function, void** out, size_t size, unsigned flags) {
-  return call(function, [&](World& w) {
-    constexpr unsigned kKnown =
-        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
-    if (out == nullptr || size == 0 || (flags & ~kKnown) != 0) return CUDA_ERROR_INVALID_VALUE;
-    const Address start = w.pages.allocate_host(size);
-    if (start == 0) return CUDA_ERROR_OUT_OF_MEMORY;
-    Context& context = current_context();
-    add_region(w, Region::Kind::kHost, range_at(start, size), context.device, &context);
-    return give(out, pointer_to(start));
-  });
+void end_stream_ordered(World& w, Region& region, const Clock& freed) {
+  if (region.kind == Region::Kind::kPool) {
+    return_to_pool(w, region, freed);
+  } else {
+    end_graph_allocation(w, region, freed);
+  }
 }
 
 CUresult find_freeable(World& w, Address address, Region*& out) {
   out = region_at(w, address);
-  if (out != nullptr && (out->kind == Region::Kind::kPlain || out->kind == Region::Kind::kPool)) {
+  if (out != nullptr && (out->kind == Region::Kind::kPlain || out->kind == Region::Kind::kManaged ||
+                         out->stream_ordered())) {
     return CUDA_SUCCESS;
   }
   return misuse(w, "not the start of a live allocation");
@@ -95,12 +91,25 @@ Region* region_at(World& w, Address address) {
   return region != nullptr && region->range.begin == address ? region : nullptr;
 }
 
+Region* allocate_plain(World& w, uint64_t size) {
+  if (size > kAddressLimit) return nullptr;
+  Context& context = current_context();
+  const Address start = size <= kLargestShared
+                            ? take_shared(w, context, round_up(size, kAlignment))
+                            : take_pages(w, context.device, round_up(size, kPage));
+  if (start == 0) return nullptr;
+  ++w.devices[context.device].counts.live_handles;
+  return &add_region(w, Region::Kind::kPlain, range_at(start, size), context.device, &context);
+}
+
 void release_region(World& w, Region& region) {
   const Range range = region.range;
   w.judge.forget(range);
   if (region.kind == Region::Kind::kPlain) {
     release_plain(w, region);
-  } else if (region.kind == Region::Kind::kHost) {
+  } else if (region.registered) {
+    w.pages.return_host(range);
+  } else if (region.kind == Region::Kind::kHost || region.kind == Region::Kind::kManaged) {
     w.pages.deallocate_host(range);
   } else {
     const Range pages{round_down(range.begin, kPage), round_up(range.end, kPage)};
@@ -117,15 +126,8 @@ using namespace vramsim;
 CUresult cuMemAlloc_v2(CUdeviceptr* out, size_t size) {
   return call("cuMemAlloc", [&](World& w) {
     if (out == nullptr || size == 0) return CUDA_ERROR_INVALID_VALUE;
-    if (size > kAddressLimit) return CUDA_ERROR_OUT_OF_MEMORY;
-    Context& context = current_context();
-    const Address start = size <= kLargestShared
-                              ? take_shared(w, context, round_up(size, kAlignment))
-                              : take_pages(w, context.device, round_up(size, kPage));
-    if (start == 0) return CUDA_ERROR_OUT_OF_MEMORY;
-    add_region(w, Region::Kind::kPlain, range_at(start, size), context.device, &context);
-    ++w.devices[context.device].counts.live_handles;
-    return give(out, start);
+    const Region* const region = allocate_plain(w, size);
+    return region == nullptr ? CUDA_ERROR_OUT_OF_MEMORY : give(out, region->range.begin);
   });
 }
 
@@ -135,8 +137,8 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     Region* region = nullptr;
     SIM_TRY(find_freeable(w, address, region));
     w.judge.expect_idle(region->range, nullptr, "free", "cuMemFree");
-    if (region->kind == Region::Kind::kPool) {
-      return_to_pool(w, *region, {});
+    if (region->stream_ordered()) {
+      end_stream_ordered(w, *region, {});
       return CUDA_SUCCESS;
     }
     ++w.totals.host_syncs;
@@ -152,22 +154,25 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
   return call("cuMemFreeAsync", [&](World& w) {
     Stream* stream = nullptr;
     SIM_TRY(find_stream(w, handle, stream));
+    if (!stream->capture) SIM_TRY(refuse_if_unsafe(w, this_thread()));
     if (address == 0) return CUDA_SUCCESS;
-    // A capture accepts only memory that a graph allocated.
-    if (stream->capture) return ruin(w, *stream->capture, CUDA_ERROR_INVALID_VALUE);
+    if (stream->capture) return capture_free(w, *stream, address);
     Region* region = nullptr;
     SIM_TRY(find_freeable(w, address, region));
+    if (region->kind == Region::Kind::kManaged) {
+      return misuse(w, "managed memory", CUDA_ERROR_NOT_SUPPORTED);
+    }
     SIM_TRY(order_implicitly(w, *stream));
     Lane& lane = *stream->lane;
     w.judge.expect_idle(region->range, &lane, "free", "cuMemFreeAsync");
-    if (region->kind == Region::Kind::kPool) {
+    if (region->stream_ordered()) {
       if (!w.timeline.precedes(region->ready, lane)) {
         w.findings.add("order",
                        "cuMemFreeAsync of %#" PRIx64 " is not ordered after its allocation",
                        region->range.begin);
       }
       w.timeline.push(lane);
-      return_to_pool(w, *region, w.timeline.tail(lane));
+      end_stream_ordered(w, *region, w.timeline.tail(lane));
     } else {
       w.timeline.push(lane, retire(w, *region));
     }
@@ -182,36 +187,5 @@ CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
     if (free != nullptr) *free = free_bytes(w, device);
     if (total != nullptr) *total = w.devices[device].capacity;
     return CUDA_SUCCESS;
-  });
-}
-
-CUresult cuMemAllocHost_v2(void** out, size_t size) {
-  return allocate_host("cuMemAllocHost", out, size, 0);
-}
-
-CUresult cuMemHostAlloc(void** out, size_t size, unsigned flags) {
-  return allocate_host("cuMemHostAlloc", out, size, flags);
-}
-
-CUresult cuMemFreeHost(void* pointer) {
-  return call("cuMemFreeHost", [&](World& w) {
-    if (pointer == nullptr) return CUDA_SUCCESS;
-    Region* const region = region_at(w, address_of(pointer));
-    if (region == nullptr || region->kind != Region::Kind::kHost) {
-      return misuse(w, "not the start of live page-locked memory");
-    }
-    w.judge.expect_idle(region->range, nullptr, "free", "cuMemFreeHost");
-    release_region(w, *region);
-    return CUDA_SUCCESS;
-  });
-}
-
-CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr* out, void* pointer, unsigned flags) {
-  return call("cuMemHostGetDevicePointer", [&](World& w) {
-    const Region* const region = region_around(w, address_of(pointer));
-    if (flags != 0 || region == nullptr || region->kind != Region::Kind::kHost) {
-      return CUDA_ERROR_INVALID_VALUE;
-    }
-    return give(out, address_of(pointer));
   });
 }

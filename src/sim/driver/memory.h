@@ -27,7 +27,9 @@ Region& add_region(World& w, Region::Kind kind, Range range, CUdevice device, Co
 // The region that holds `address`, or that starts there; or null.
 Region* region_around(World& w, Address address);
 Region* region_at(World& w, Address address);
-// Ends plain, host or imported memory.
+// In the current context. Null if it does not fit.
+Region* allocate_plain(World& w, uint64_t size);
+// Ends plain, host, managed or imported memory.
 void release_region(World& w, Region& region);
 
 // ---- pool.cpp ----
@@ -35,6 +37,19 @@ void release_region(World& w, Region& region);
 Pool& create_pool(World& w, CUdevice device);
 void return_to_pool(World& w, Region& region, const Clock& freed);
 void trim_pools_to_threshold(World& w);
+// Unlike the rest, this takes the lock. It runs `body` if the pool is alive.
+CUresult pool_call(Function function, CUmemoryPool handle,
+                   absl::FunctionRef<CUresult(World&, Pool&)> body);
+
+// ---- graph_memory.cpp ----
+
+CUresult capture_allocation(World& w, Stream& stream, CUdevice device, size_t size,
+                            CUdeviceptr* out);
+CUresult capture_free(World& w, Stream& stream, Address address);
+// Fails if the graph cannot be launched now.
+CUresult prepare_graph_memory(World& w, const Exec& exec);
+void launch_memory_node(World& w, const Node& node, Lane& lane);
+void end_graph_allocation(World& w, Region& region, const Clock& freed);
 
 // ---- vmm.cpp ----
 

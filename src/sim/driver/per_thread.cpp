@@ -55,6 +55,12 @@ CUresult cuStreamBeginCapture_v2_ptsz(CUstream stream, CUstreamCaptureMode mode)
   return cuStreamBeginCapture_v2(own(stream), mode);
 }
 
+CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph, const CUgraphNode* after,
+                                          const CUgraphEdgeData* edges, size_t count,
+                                          CUstreamCaptureMode mode) {
+  return cuStreamBeginCaptureToGraph(own(stream), graph, after, edges, count, mode);
+}
+
 CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph* out) {
   return cuStreamEndCapture(own(stream), out);
 }
@@ -82,6 +88,10 @@ CUresult cuStreamGetCaptureInfo_v3_ptsz(CUstream stream, CUstreamCaptureStatus* 
 
 CUresult cuGraphLaunch_ptsz(CUgraphExec exec, CUstream stream) {
   return cuGraphLaunch(exec, own(stream));
+}
+
+CUresult cuGraphUpload_ptsz(CUgraphExec exec, CUstream stream) {
+  return cuGraphUpload(exec, own(stream));
 }
 
 CUresult cuLaunchHostFunc_ptsz(CUstream stream, CUhostFn function, void* user) {
@@ -143,6 +153,15 @@ CUresult cuMemcpyPeerAsync_ptsz(CUdeviceptr to, CUcontext to_context, CUdevicept
   return cuMemcpyPeerAsync(to, to_context, from, from_context, size, own(stream));
 }
 
+CUresult cuMemcpy2DAsync_v2_ptsz(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  return cuMemcpy2DAsync_v2(copy, own(stream));
+}
+
+CUresult cuMemsetD2D8Async_ptsz(CUdeviceptr to, size_t pitch, unsigned char value, size_t width,
+                                size_t height, CUstream stream) {
+  return cuMemsetD2D8Async(to, pitch, value, width, height, own(stream));
+}
+
 CUresult cuMemsetD8_v2_ptds(CUdeviceptr to, unsigned char value, size_t count) {
   return fill("cuMemsetD8", to, value, 1, count, CU_STREAM_PER_THREAD);
 }
@@ -172,4 +191,17 @@ CUresult cuMemcpyDtoD_v2_ptds(CUdeviceptr to, CUdeviceptr from, size_t size) {
 CUresult cuMemcpyPeer_ptds(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                            CUcontext from_context, size_t size) {
   return copy_peer("cuMemcpyPeer", to, to_context, from, from_context, size, CU_STREAM_PER_THREAD);
+}
+
+CUresult cuMemcpy2D_v2_ptds(const CUDA_MEMCPY2D* copy) {
+  return copy_2d("cuMemcpy2D", copy, CU_STREAM_PER_THREAD, false);
+}
+
+CUresult cuMemcpy2DUnaligned_v2_ptds(const CUDA_MEMCPY2D* copy) {
+  return copy_2d("cuMemcpy2DUnaligned", copy, CU_STREAM_PER_THREAD, false);
+}
+
+CUresult cuMemsetD2D8_v2_ptds(CUdeviceptr to, size_t pitch, unsigned char value, size_t width,
+                              size_t height) {
+  return fill("cuMemsetD2D8", to, value, 1, width, CU_STREAM_PER_THREAD, height, pitch);
 }

@@ -28,7 +28,10 @@ bool has_rights(const World& w, const Region& region, const Touch& touch, const 
       });
     case Kind::kPool:
       return (region.pool->state.devices & devices) != 0;
+    case Kind::kGraph:
+      return (device_bit(region.device) & devices) != 0;
     case Kind::kHost:
+    case Kind::kManaged:
       return true;
     default:
       return !touch.needs_rights || region.context == &context ||
@@ -49,6 +52,7 @@ struct Pointer {
   }
   bool is(Kind kind) const { return region != nullptr && region->kind == kind; }
   bool host_backed() const { return physical != nullptr && physical->place() == kOnHost; }
+  bool in_host_pages() const { return is(Kind::kHost) || is(Kind::kManaged); }
   bool mapped() const {
     return region != nullptr && (mapping != nullptr || !is(Kind::kReservation));
   }
@@ -73,13 +77,13 @@ CUresult get_attribute(World& w, const Pointer& p, CUpointer_attribute attribute
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
       return put<CUdeviceptr>(out, p.mapped() ? p.address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-      return put<void*>(out, p.is(Kind::kHost) ? pointer_to(p.address) : nullptr);
+      return put<void*>(out, p.in_host_pages() ? pointer_to(p.address) : nullptr);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
       return put<unsigned>(out, region.sync_memops);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
       return put<unsigned long long>(out, p.mapping ? p.mapping->second.id : region.id);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-      return put<unsigned>(out, 0);
+      return put<unsigned>(out, p.is(Kind::kManaged));
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
       return put<int>(out, p.physical && !p.host_backed() ? p.physical->place() : region.device);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
@@ -112,14 +116,14 @@ bool check_reach(World& w, const Touch& touch, const Context& context, const Lan
   const bool inside = region != nullptr &&
                       (region->kind == Kind::kReservation || region->range.contains(touch.range));
   const bool allowed = inside && has_rights(w, *region, touch, context);
-  if (allowed && (region->kind != Kind::kPool || w.timeline.precedes(region->ready, lane))) {
+  if (allowed && (!region->stream_ordered() || w.timeline.precedes(region->ready, lane))) {
     return true;
   }
   const char* kind = "unmapped";
   const char* why = "which are not all mapped, or not in one allocation";
   if (allowed) {
     kind = "order";
-    why = "with no order after their allocation from a pool";
+    why = "with no order after their stream-ordered allocation";
   } else if (inside && (region->kind != Kind::kReservation || all_mapped(w, touch.range))) {
     kind = "access";
     why = "to which its device or context has no access";
@@ -132,7 +136,7 @@ bool check_reach(World& w, const Touch& touch, const Context& context, const Lan
 
 uint64_t identify_pages(World& w, Range range) {
   const Region* const region = range.empty() ? nullptr : region_around(w, range.begin);
-  if (region == nullptr) return 0;
+  if (region == nullptr || region->kind == Kind::kGraph) return 0;
   if (region->kind != Kind::kReservation) return region->id;
   uint64_t hash = 1;
   for (Address at = range.begin; at < range.end;) {
@@ -155,7 +159,7 @@ CUresult cuPointerGetAttribute(void* out, CUpointer_attribute attribute, CUdevic
                                 attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE ||
                                 attribute == CU_POINTER_ATTRIBUTE_MAPPED;
     if (pointer.region == nullptr || (!pointer.mapped() && !of_reservation) ||
-        (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER && !pointer.is(Kind::kHost))) {
+        (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER && !pointer.in_host_pages())) {
       return CUDA_ERROR_INVALID_VALUE;
     }
     return get_attribute(w, pointer, attribute, out);

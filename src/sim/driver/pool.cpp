@@ -91,17 +91,18 @@ Address place(World& w, State& pool, uint64_t size, Lane& lane) {
   return start;
 }
 
-// Null names the default pool of the stream's device.
+// Null names the current pool of the stream's device.
 CUresult allocate(World& w, CUdeviceptr* out, size_t size, Pool* pool, CUstream handle) {
   Stream* stream = nullptr;
   SIM_TRY(find_stream(w, handle, stream));
-  SIM_TRY(refuse_if_capturing(w, *stream));  // graph-owned memory is not simulated
+  if (!stream->capture) SIM_TRY(refuse_if_unsafe(w, this_thread()));
   if (out == nullptr) return CUDA_ERROR_INVALID_VALUE;
   if (size == 0) return give(out, 0);
   if (size > kAddressLimit) return CUDA_ERROR_OUT_OF_MEMORY;
-  SIM_TRY(order_implicitly(w, *stream));
-  if (pool == nullptr) pool = w.devices[stream->context->device].default_pool;
+  if (pool == nullptr) pool = w.devices[stream->context->device].current_pool;
   State& state = pool->state;
+  if (stream->capture) return capture_allocation(w, *stream, state.device, size, out);
+  SIM_TRY(order_implicitly(w, *stream));
   const uint64_t rounded = round_up(size, kAlignment);
   const Address start = place(w, state, rounded, *stream->lane);
   if (start == 0) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -114,22 +115,6 @@ CUresult allocate(World& w, CUdeviceptr* out, size_t size, Pool* pool, CUstream 
   region.ready = w.timeline.push(*stream->lane);
   w.timeline.advance(*stream->lane);
   return give(out, start);
-}
-
-CUresult pool_call(Function function, CUmemoryPool handle,
-                   absl::FunctionRef<CUresult(World&, Pool&)> body) {
-  return call(function, [&](World& w) {
-    Pool* const pool = w.pools.find(handle);
-    if (pool != nullptr && !pool->state.destroyed) return body(w, *pool);
-    return dead_handle(w, "pool", handle, CUDA_ERROR_INVALID_VALUE);
-  });
-}
-
-CUresult default_pool(Function function, CUmemoryPool* out, CUdevice device) {
-  return call(function, [&](World& w) {
-    if (!w.has_device(device)) return CUDA_ERROR_INVALID_DEVICE;
-    return give(out, w.pools.handle_of(*w.devices[device].default_pool));
-  });
 }
 
 int* switch_of(State& pool, CUmemPool_attribute attribute) {
@@ -163,6 +148,15 @@ uint64_t* figure_of(State& pool, CUmemPool_attribute attribute) {
 }
 
 }  // namespace
+
+CUresult pool_call(Function function, CUmemoryPool handle,
+                   absl::FunctionRef<CUresult(World&, Pool&)> body) {
+  return call(function, [&](World& w) {
+    Pool* const pool = w.pools.find(handle);
+    if (pool != nullptr && !pool->state.destroyed) return body(w, *pool);
+    return dead_handle(w, "pool", handle, CUDA_ERROR_INVALID_VALUE);
+  });
+}
 
 Pool& create_pool(World& w, CUdevice device) {
   Pool& pool = w.pools.add();
@@ -199,14 +193,6 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* out, size_t size, CUmemoryPool han
                    [&](World& w, Pool& pool) { return allocate(w, out, size, &pool, stream); });
 }
 
-CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* out, CUdevice device) {
-  return default_pool("cuDeviceGetDefaultMemPool", out, device);
-}
-
-CUresult cuDeviceGetMemPool(CUmemoryPool* out, CUdevice device) {
-  return default_pool("cuDeviceGetMemPool", out, device);
-}
-
 CUresult cuMemPoolCreate(CUmemoryPool* out, const CUmemPoolProps* properties) {
   return call("cuMemPoolCreate", [&](World& w) {
     if (out == nullptr || properties == nullptr ||
@@ -224,7 +210,9 @@ CUresult cuMemPoolCreate(CUmemoryPool* out, const CUmemPoolProps* properties) {
 
 CUresult cuMemPoolDestroy(CUmemoryPool handle) {
   return pool_call("cuMemPoolDestroy", handle, [&](World& w, Pool& pool) {
-    if (&pool == w.devices[pool.state.device].default_pool) return misuse(w, "a default pool");
+    Device& device = w.devices[pool.state.device];
+    if (&pool == device.default_pool) return misuse(w, "a default pool");
+    if (&pool == device.current_pool) device.current_pool = device.default_pool;
     pool.state.destroyed = true;
     trim(w, pool, 0);
     return CUDA_SUCCESS;

@@ -112,9 +112,11 @@ World::World(std::mutex& mutex, const Settings& chosen)
     Context& primary = contexts.add();
     primary.device = static_cast<CUdevice>(devices.size());
     primary.primary = true;
+    Pool* const pool = &create_pool(*this, primary.device);
     devices.push_back({.capacity = capacity - settings.reserve,
                        .primary = &primary,
-                       .default_pool = &create_pool(*this, primary.device)});
+                       .default_pool = pool,
+                       .current_pool = pool});
   }
 }
 
@@ -207,6 +209,11 @@ CUresult Call::locked(absl::FunctionRef<CUresult(World&)> body) const {
 
 CUresult call(Function function, absl::FunctionRef<CUresult(World&)> body) {
   return Call(function).locked(body);
+}
+
+CUresult device_call(Function function, CUdevice device, absl::FunctionRef<CUresult(World&)> body) {
+  return call(function,
+              [&](World& w) { return w.has_device(device) ? body(w) : CUDA_ERROR_INVALID_DEVICE; });
 }
 
 CUresult misuse(World& w, const char* why, CUresult result) {

@@ -153,6 +153,9 @@ class Call {
 
 CUresult call(Function function, absl::FunctionRef<CUresult(World&)> body);
 
+// Likewise, if there is such a device.
+CUresult device_call(Function function, CUdevice device, absl::FunctionRef<CUresult(World&)> body);
+
 // Stores a call's result where the caller asked.
 template <typename Out, typename Value>
 CUresult give(Out* out, Value value) {

@@ -13,6 +13,7 @@ constexpr uint64_t kTiB = kGiB << 10;
 // What cuMemAlloc and pools take from a device at a time.
 constexpr uint64_t kPage = 2 * kMiB;
 constexpr uint64_t kAlignment = 512;
+constexpr uint64_t kLongestPitch = INT32_MAX;
 constexpr uint64_t kAddressLimit = 128 * kTiB;
 
 struct Range {

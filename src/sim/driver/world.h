@@ -3,11 +3,13 @@
 // The state of the simulated machine. One lock guards it; the atomic members are those that the
 // cheap calls read without it.
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <map>
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "sim/driver/cuda_api.h"
@@ -40,6 +42,12 @@ struct Context : Slot {
   Clock after;                  // what cuCtxWaitEvent has put before all later work
   std::vector<uint64_t> peers;  // ids of the contexts whose memory it may use
   FreeRanges shared_pages{kPage};
+  std::array<size_t, CU_LIMIT_MALLOC_HEAP_SIZE + 1> limits{};
+};
+
+struct Module {
+  Context* context = nullptr;
+  uint64_t library = 0;  // 0 if it was loaded by itself
 };
 
 // Positions in Graph::nodes.
@@ -68,6 +76,7 @@ struct alignas(64) Event : Slot {
   Context* context = nullptr;
   unsigned flags = 0;
   bool recorded = false;
+  bool shared = false;  // with another process
   uint64_t recorded_ns = 0;
   Clock clock;
   std::shared_ptr<Capture> capture;  // set if it was last recorded in one
@@ -89,11 +98,21 @@ struct UserObject : Slot {
   Clock launches;
 };
 
+struct GraphMemory {
+  Range range;
+  CUdevice device = 0;
+  bool backed = false;  // it takes capacity
+  bool freed_by_its_graph = false;
+  Clock freed;
+};
+
 struct Node {
   uint32_t branch;  // the stream that captured it; 0 is the one where the capture began
   Context* context;
   NodeSet dependencies;
   Work work;
+  std::shared_ptr<GraphMemory> allocates;
+  std::shared_ptr<GraphMemory> frees;
 };
 
 struct Graph : Slot {
@@ -106,6 +125,8 @@ struct Exec : Slot {
   std::vector<Node> nodes;
   std::map<UserObject*, uint64_t> objects;
   Clock launches;
+  bool frees_on_launch = false;
+  CUgraph sole_instance_of = nullptr;  // a graph that allocates or frees may have only one
 };
 
 struct Capture {
@@ -115,6 +136,10 @@ struct Capture {
   Graph* graph = nullptr;        // null once it has ended
   std::vector<Stream*> streams;  // by branch; null for one that was destroyed
   bool ruined = false;
+  // Where the program brought a graph of its own: what was in it.
+  bool into_given_graph = false;
+  size_t first_node = 0;
+  uint32_t first_branch = 0;
 };
 
 // User objects that have lost their last reference, and the thread that destroys them.
@@ -153,17 +178,21 @@ struct Pool : Slot {
 
 // A range of addresses that one call handed out.
 struct Region {
-  enum class Kind { kPlain, kPool, kReservation, kHost, kImported };
+  enum class Kind { kPlain, kPool, kGraph, kReservation, kHost, kManaged, kImported };
+
+  bool stream_ordered() const { return kind == Kind::kPool || kind == Kind::kGraph; }
 
   Kind kind = Kind::kPlain;
   Range range;
   uint64_t id = 0;
   CUdevice device = 0;
-  Context* context = nullptr;  // plain, host and imported memory goes with its context
+  Context* context = nullptr;  // plain, host, managed and imported memory goes with its context
   Pool* pool = nullptr;
-  Mark ready;          // pool memory exists only after this
+  Mark ready;          // pool and graph memory exists only after this
   bool freed = false;  // plain memory that awaits its turn in a stream
   bool sync_memops = false;
+  bool registered = false;   // host memory that is the program's own
+  uint64_t row_bytes = 0;    // of plain memory that is an array
   bool ever_mapped = false;  // a reservation counts for the device that it first maps
   uint64_t opens = 0;        // of imported memory
   uint64_t exporter = 0;     // likewise: the process, and the buffer there
@@ -213,6 +242,9 @@ struct Device {
   vramsim_counts counts{};  // those that describe a device
   Context* primary = nullptr;
   Pool* default_pool = nullptr;
+  Pool* current_pool = nullptr;
+  uint64_t graph_bytes = 0;
+  uint64_t peak_graph_bytes = 0;
 };
 
 struct World {
@@ -246,10 +278,14 @@ struct World {
   HandleTable<UserObject, CUuserObject, HandleKind::kObject> objects;
   std::vector<std::shared_ptr<Capture>> captures;  // in progress
   Destructors destructors;
+  std::unordered_map<uint64_t, Module> modules;
+  std::unordered_set<uint64_t> libraries;
+  std::unordered_map<uint64_t, uint64_t> kernels;  // the library of each
 
   std::map<Address, Region> regions;
   std::unordered_map<uint64_t, Physical> physicals;
   std::vector<Physical> lent;  // released here, but held through an exported descriptor
+  std::map<Address, std::shared_ptr<GraphMemory>> graph_memory;
   std::map<Address, Mapping> mappings;
   RangeMap<Rights> rights;  // of mappings
 };

@@ -2,7 +2,7 @@
 # like NVIDIA's runtime, it finds libcuda.so.1 with dlopen.
 add_library(sim_runtime SHARED
   copies.cpp devices.cpp driver.cpp errors.cpp graphs.cpp kernels.cpp memory.cpp pools.cpp
-  properties.cpp state.cpp streams.cpp)
+  properties.cpp rows.cpp state.cpp streams.cpp)
 target_include_directories(sim_runtime PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(sim_runtime PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(sim_runtime PROPERTIES

@@ -104,6 +104,14 @@ cudaError_t cudaDeviceReset() {
   return report(reset_primary_context(device));
 }
 
+cudaError_t cudaDeviceGetLimit(size_t* value, cudaLimit limit) {
+  return call(&Entries::cuCtxGetLimit, value, static_cast<CUlimit>(limit));
+}
+
+cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) {
+  return call(&Entries::cuCtxSetLimit, static_cast<CUlimit>(limit), value);
+}
+
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   return call(&Entries::cuCtxGetStreamPriorityRange, least, greatest);
 }

@@ -43,7 +43,10 @@ Driver load() {
   if (loaded.get_proc_address == nullptr) return loaded;
 
   PFN_cuInit_v2000 init = nullptr;
+  PFN_cuGetProcAddress_v12000 unused = nullptr;
+  find(loaded, unused, "", 0);
   find(loaded, init, "cuInit", 2000);
+  find(loaded, unused, "cuGetProcAddress", 11030);
   // Everything else goes through the pointer that cuGetProcAddress gives for itself.
   find(loaded, loaded.get_proc_address, "cuGetProcAddress", 12000);
   if (init == nullptr || loaded.get_proc_address == nullptr) return loaded;

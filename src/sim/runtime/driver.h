@@ -14,10 +14,11 @@
   X(cuDeviceTotalMem, 3020)                   \
   X(cuDeviceGetAttribute, 2000)               \
   X(cuDeviceGetPCIBusId, 4010)                \
+  X(cuDeviceGetByPCIBusId, 4010)              \
   X(cuDeviceCanAccessPeer, 4000)              \
   X(cuDevicePrimaryCtxRetain, 7000)           \
   X(cuDevicePrimaryCtxRelease, 11000)         \
-  X(cuDevicePrimaryCtxReset, 11000)           \
+  X(cuDevicePrimaryCtxReset, 7000)            \
   X(cuDevicePrimaryCtxSetFlags, 11000)        \
   X(cuDevicePrimaryCtxGetState, 7000)         \
   X(cuCtxGetCurrent, 4000)                    \
@@ -25,6 +26,8 @@
   X(cuCtxGetDevice, 2000)                     \
   X(cuCtxSynchronize, 2000)                   \
   X(cuCtxGetStreamPriorityRange, 5050)        \
+  X(cuCtxGetLimit, 3010)                      \
+  X(cuCtxSetLimit, 3010)                      \
   X(cuCtxEnablePeerAccess, 4000)              \
   X(cuCtxDisablePeerAccess, 4000)             \
   X(cuMemAlloc, 3020)                         \
@@ -32,6 +35,8 @@
   X(cuMemGetInfo, 3020)                       \
   X(cuMemAllocPitch, 3020)                    \
   X(cuMemAllocManaged, 6000)                  \
+  X(cuArray3DCreate, 3020)                    \
+  X(cuArrayDestroy, 2000)                     \
   X(cuMemHostAlloc, 2020)                     \
   X(cuMemFreeHost, 2000)                      \
   X(cuMemHostRegister, 6050)                  \
@@ -48,6 +53,9 @@
   X(cuDeviceGetDefaultMemPool, 11020)         \
   X(cuDeviceGetMemPool, 11020)                \
   X(cuDeviceSetMemPool, 11020)                \
+  X(cuMemGetDefaultMemPool, 13000)            \
+  X(cuMemGetMemPool, 13000)                   \
+  X(cuMemSetMemPool, 13000)                   \
   X(cuDeviceGraphMemTrim, 11040)              \
   X(cuDeviceGetGraphMemAttribute, 11040)      \
   X(cuDeviceSetGraphMemAttribute, 11040)      \
@@ -72,8 +80,8 @@
   X(cuUserObjectCreate, 11030)                \
   X(cuUserObjectRetain, 11030)                \
   X(cuUserObjectRelease, 11030)               \
-  X(cuModuleLoadData, 2000)                   \
-  X(cuModuleGetFunction, 2000)                \
+  X(cuLibraryLoadData, 12000)                 \
+  X(cuLibraryGetKernel, 12000)                \
   X(cuIpcGetMemHandle, 4010)                  \
   X(cuIpcOpenMemHandle, 11000)                \
   X(cuIpcCloseMemHandle, 4010)                \
@@ -81,35 +89,43 @@
   X(cuIpcOpenEventHandle, 4010)
 
 // These come in a second form, in which stream 0 is the per-thread stream.
-#define VRAMSIM_STREAM_ENTRIES(X)   \
-  X(cuMemAllocAsync, 11020)         \
-  X(cuMemAllocFromPoolAsync, 11020) \
-  X(cuMemFreeAsync, 11020)          \
-  X(cuMemcpy, 4000)                 \
-  X(cuMemcpyAsync, 4000)            \
-  X(cuMemcpyPeer, 4000)             \
-  X(cuMemcpyPeerAsync, 4000)        \
-  X(cuMemsetD8, 3020)               \
-  X(cuMemsetD8Async, 3020)          \
-  X(cuStreamGetFlags, 5050)         \
-  X(cuStreamGetPriority, 5050)      \
-  X(cuStreamGetId, 12000)           \
-  X(cuStreamGetDevice, 12080)       \
-  X(cuStreamQuery, 2000)            \
-  X(cuStreamSynchronize, 2000)      \
-  X(cuStreamWaitEvent, 3020)        \
-  X(cuStreamBeginCapture, 10010)    \
-  X(cuStreamEndCapture, 10000)      \
-  X(cuStreamIsCapturing, 10000)     \
-  X(cuStreamGetCaptureInfo, 12030)  \
-  X(cuEventRecord, 2000)            \
-  X(cuEventRecordWithFlags, 11010)  \
-  X(cuLaunchKernel, 4000)           \
-  X(cuLaunchHostFunc, 10000)        \
-  X(cuGraphLaunch, 10000)           \
+#define VRAMSIM_STREAM_ENTRIES(X)       \
+  X(cuMemAllocAsync, 11020)             \
+  X(cuMemAllocFromPoolAsync, 11020)     \
+  X(cuMemFreeAsync, 11020)              \
+  X(cuMemcpy, 4000)                     \
+  X(cuMemcpyAsync, 4000)                \
+  X(cuMemcpyPeer, 4000)                 \
+  X(cuMemcpyPeerAsync, 4000)            \
+  X(cuMemsetD8, 3020)                   \
+  X(cuMemsetD8Async, 3020)              \
+  X(cuMemcpy2DUnaligned, 3020)          \
+  X(cuMemcpy2DAsync, 3020)              \
+  X(cuMemsetD2D8, 3020)                 \
+  X(cuMemsetD2D8Async, 3020)            \
+  X(cuStreamGetFlags, 5050)             \
+  X(cuStreamGetPriority, 5050)          \
+  X(cuStreamGetId, 12000)               \
+  X(cuStreamGetDevice, 12080)           \
+  X(cuStreamQuery, 2000)                \
+  X(cuStreamSynchronize, 2000)          \
+  X(cuStreamWaitEvent, 3020)            \
+  X(cuStreamBeginCapture, 10010)        \
+  X(cuStreamBeginCaptureToGraph, 12030) \
+  X(cuStreamEndCapture, 10000)          \
+  X(cuStreamIsCapturing, 10000)         \
+  X(cuStreamGetCaptureInfo, 12030)      \
+  X(cuEventRecord, 2000)                \
+  X(cuEventRecordWithFlags, 11010)      \
+  X(cuLaunchKernel, 4000)               \
+  X(cuLaunchHostFunc, 10000)            \
+  X(cuGraphLaunch, 10000)               \
   X(cuGraphUpload, 11010)
 
 namespace vramsim::runtime {
+
+// NVIDIA's runtime asks for this first version, which has the signature of the second.
+using PFN_cuDevicePrimaryCtxReset_v7000 = PFN_cuDevicePrimaryCtxReset_v11000;
 
 // An entry that the driver lacks is null.
 struct Entries {

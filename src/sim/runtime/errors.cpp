@@ -36,6 +36,7 @@ constexpr ErrorText kErrors[] = {
     VRAMSIM_ERROR(cudaErrorAlreadyMapped, "already mapped"),
     VRAMSIM_ERROR(cudaErrorNotMapped, "not mapped"),
     VRAMSIM_ERROR(cudaErrorECCUncorrectable, "uncorrectable memory error"),
+    VRAMSIM_ERROR(cudaErrorUnsupportedLimit, "no such limit"),
     VRAMSIM_ERROR(cudaErrorPeerAccessUnsupported, "these devices cannot reach each other"),
     VRAMSIM_ERROR(cudaErrorOperatingSystem, "a system call failed"),
     VRAMSIM_ERROR(cudaErrorInvalidResourceHandle, "bad handle"),

@@ -12,6 +12,13 @@ VRAMSIM_TWINS(cudaStreamBeginCapture, _ptsz,
               call(mode, &Entries::cuStreamBeginCapture, stream,
                    static_cast<CUstreamCaptureMode>(strictness)))
 
+VRAMSIM_TWINS(cudaStreamBeginCaptureToGraph, _ptsz,
+              (cudaStream_t stream, cudaGraph_t graph, const cudaGraphNode_t* dependencies,
+               const cudaGraphEdgeData* edges, size_t count, cudaStreamCaptureMode strictness),
+              call(mode, &Entries::cuStreamBeginCaptureToGraph, stream, graph, dependencies,
+                   reinterpret_cast<const CUgraphEdgeData*>(edges), count,
+                   static_cast<CUstreamCaptureMode>(strictness)))
+
 VRAMSIM_TWINS(cudaStreamEndCapture, _ptsz, (cudaStream_t stream, cudaGraph_t* graph),
               call(mode, &Entries::cuStreamEndCapture, stream, graph))
 

@@ -1,6 +1,7 @@
 // The calls that nvcc emits, as declared in the toolkit's crt/ headers. No device code runs: a
 // kernel takes its place in its stream, or in a capture, and does nothing.
 
+#include <algorithm>
 #include <cstdint>
 #include <mutex>
 #include <unordered_map>
@@ -17,12 +18,13 @@ constexpr std::uint64_t kMaxThreadsPerBlock = 1024;
 struct Kernel {
   void** module;
   const char* name;
-  CUfunction loaded = nullptr;
+  CUkernel loaded = nullptr;
 };
 
 struct Registry {
   std::mutex mutex;
   std::unordered_map<const void*, Kernel> kernels;  // by host stub, which is also their handle
+  std::unordered_map<void**, CUlibrary> libraries;  // by module
 };
 
 // Never destroyed: programs register before main and unregister after it.
@@ -37,7 +39,7 @@ const char* name_of(const void* function) {
   return found == registry().kernels.end() ? nullptr : found->second.name;
 }
 
-// At the first launch, and once only: the simulator's functions belong to no context.
+// At the first launch. The driver then loads the library into each context that needs it.
 cudaError_t load(CUfunction* out, const void* function) {
   const std::lock_guard lock(registry().mutex);
   const auto found = registry().kernels.find(function);
@@ -45,13 +47,26 @@ cudaError_t load(CUfunction* out, const void* function) {
   Kernel& kernel = found->second;
   cudaError_t error = cudaSuccess;
   if (kernel.loaded == nullptr) {
-    CUmodule module = nullptr;
-    error = call(&Entries::cuModuleLoadData, &module, *kernel.module);
+    CUlibrary& library = registry().libraries[kernel.module];
+    if (library == nullptr) {
+      error = call(&Entries::cuLibraryLoadData, &library, *kernel.module, nullptr, nullptr, 0U,
+                   nullptr, nullptr, 0U);
+    }
     if (error != cudaSuccess) return error;
-    error = call(&Entries::cuModuleGetFunction, &kernel.loaded, module, kernel.name);
+    error = call(&Entries::cuLibraryGetKernel, &kernel.loaded, library, kernel.name);
   }
-  *out = kernel.loaded;
+  *out = reinterpret_cast<CUfunction>(kernel.loaded);
   return error;
+}
+
+cudaError_t check_kernel(const void* function) {
+  return report(name_of(function) == nullptr ? cudaErrorInvalidDeviceFunction : cudaSuccess);
+}
+
+cudaError_t current_properties(cudaDeviceProp& out) {
+  int device = 0;
+  if (const cudaError_t error = cudaGetDevice(&device)) return error;
+  return cudaGetDeviceProperties(&out, device);
 }
 
 struct Configuration {
@@ -107,6 +122,7 @@ void __cudaRegisterFatBinaryEnd(void** /*module*/) {}
 void __cudaUnregisterFatBinary(void** module) {
   const std::lock_guard lock(registry().mutex);
   std::erase_if(registry().kernels, [&](const auto& each) { return each.second.module == module; });
+  registry().libraries.erase(module);
   delete module;
 }
 
@@ -146,7 +162,7 @@ cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* function) {
 
 cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* function) {
   if (kernel == nullptr) return report(cudaErrorInvalidValue);
-  if (name_of(function) == nullptr) return report(cudaErrorInvalidDeviceFunction);
+  if (const cudaError_t error = check_kernel(function)) return error;
   *kernel = static_cast<cudaKernel_t>(const_cast<void*>(function));
   return cudaSuccess;
 }
@@ -160,15 +176,43 @@ cudaError_t cudaFuncGetName(const char** name, const void* function) {
 // Every kernel reads as built for the device, and as using no registers or memory.
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void* function) {
   if (out == nullptr) return report(cudaErrorInvalidValue);
-  if (name_of(function) == nullptr) return report(cudaErrorInvalidDeviceFunction);
-  int device = 0;
   cudaDeviceProp properties;
-  if (const cudaError_t error = cudaGetDevice(&device)) return error;
-  if (const cudaError_t error = cudaGetDeviceProperties(&properties, device)) return error;
+  if (const cudaError_t error = check_kernel(function)) return error;
+  if (const cudaError_t error = current_properties(properties)) return error;
   *out = {};
   out->maxThreadsPerBlock = kMaxThreadsPerBlock;
+  out->maxDynamicSharedSizeBytes = static_cast<int>(properties.sharedMemPerBlock);
   out->ptxVersion = out->binaryVersion = properties.major * 10 + properties.minor;
   return cudaSuccess;
+}
+
+// These two tune how device code runs, and so change nothing.
+cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int /*value*/) {
+  return attribute < cudaFuncAttributeMax ? check_kernel(function) : report(cudaErrorInvalidValue);
+}
+
+cudaError_t cudaFuncSetCacheConfig(const void* function, cudaFuncCache /*preference*/) {
+  return check_kernel(function);
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* out, const void* function,
+                                                                   int threads, size_t shared_bytes,
+                                                                   unsigned /*flags*/) {
+  if (out == nullptr || threads <= 0) return report(cudaErrorInvalidValue);
+  cudaDeviceProp limits;
+  if (const cudaError_t error = check_kernel(function)) return error;
+  if (const cudaError_t error = current_properties(limits)) return error;
+  const size_t by_memory = limits.sharedMemPerMultiprocessor / std::max<size_t>(shared_bytes, 1);
+  const int by_threads =
+      threads > limits.maxThreadsPerBlock ? 0 : limits.maxThreadsPerMultiProcessor / threads;
+  *out = std::min({limits.maxBlocksPerMultiProcessor, by_threads, static_cast<int>(by_memory)});
+  return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* out, const void* function,
+                                                          int threads, size_t shared_bytes) {
+  return cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(out, function, threads,
+                                                                shared_bytes, 0);
 }
 
 }  // extern "C"

@@ -92,4 +92,8 @@ cudaError_t cudaDeviceGetPCIBusId(char* out, int length, int device) {
   return report(invoke(&Entries::cuDeviceGetPCIBusId, out, length, device));
 }
 
+cudaError_t cudaDeviceGetByPCIBusId(int* device, const char* bus_id) {
+  return report(invoke(&Entries::cuDeviceGetByPCIBusId, device, bus_id));
+}
+
 }  // extern "C"
