@@ -1,14 +1,27 @@
 # The install component gpu-bundle: the GPU check, with every library it needs but glibc and the
 # driver. Installing also drops the build tree's search paths, which lead to the simulator.
-set(programs gpu_check conformance_test vramalloc_bench)
-add_custom_target(gpu_bundle_programs DEPENDS ${programs} sim_driver sim_runtime)
+set(programs gpu_check conformance_test vramalloc_bench vramalloc_cli)
+add_custom_target(gpu_bundle_programs DEPENDS ${programs} sim_driver sim_runtime python_package)
+if(TARGET gpu_bundle_preload)
+  add_dependencies(gpu_bundle_programs gpu_bundle_preload)
+endif()
 
 set(bundled COMPONENT gpu-bundle EXCLUDE_FROM_ALL)
 install(TARGETS ${programs} RUNTIME_DEPENDENCY_SET gpu_bundle RUNTIME DESTINATION bin ${bundled})
 install(RUNTIME_DEPENDENCY_SET gpu_bundle
         PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|m|dl|rt|pthread|cuda|cudart|vramalloc)\\.so)"
         LIBRARY DESTINATION lib ${bundled})
-install(TARGETS vramalloc LIBRARY DESTINATION lib ${bundled} NAMELINK_SKIP)
-install(TARGETS sim_driver sim_runtime LIBRARY DESTINATION lib/vramalloc/sim ${bundled} NAMELINK_SKIP)
+install(TARGETS vramalloc vramalloc_adapters LIBRARY DESTINATION lib ${bundled} NAMELINK_SKIP)
+install(TARGETS sim_driver sim_runtime sim_nvml
+        LIBRARY DESTINATION lib/vramalloc/sim ${bundled} NAMELINK_SKIP)
+
+# The Python package, the headers that it compiles PyTorch's adapter with, and its checks.
+install(DIRECTORY src/python/vramalloc DESTINATION python ${bundled} PATTERN __pycache__ EXCLUDE)
+install(TARGETS vramalloc_python LIBRARY DESTINATION lib/vramalloc ${bundled})
+install(DIRECTORY include/vramalloc DESTINATION include ${bundled})
+install(FILES src/capi/private.h DESTINATION lib/vramalloc/include/capi ${bundled})
+install(DIRECTORY src/gpucheck/ DESTINATION checks ${bundled}
+        FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
+
 install(PROGRAMS src/gpucheck/run.sh DESTINATION . RENAME run ${bundled})
 install(FILES LICENSE docs/gpu-check.md DESTINATION . ${bundled})

@@ -8,8 +8,10 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels.ptx)
 
 add_executable(gpu_check
   allocator_checks.cpp error_probes.cpp gpu.cpp ipc_checks.cpp lane.cpp latency_probes.cpp main.cpp
-  mapping_probes.cpp platform_probes.cpp process.cpp results.cpp runner.cpp stress_checks.cpp
-  waiting_probes.cpp)
+  mapping_probes.cpp peer.cpp platform_probes.cpp process.cpp results.cpp runner.cpp
+  stress_checks.cpp waiting_probes.cpp)
+file(GLOB framework_checks CONFIGURE_DEPENDS framework_*.cpp)
+target_sources(gpu_check PRIVATE ${framework_checks})
 target_include_directories(gpu_check PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpu_check PRIVATE vramalloc vram_base vramsim_headers cuda_headers CLI11::CLI11
                       nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})

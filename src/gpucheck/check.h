@@ -16,6 +16,8 @@ struct Check {
   int question = 0;
   // VRAMALLOC_CONF for its process.
   std::string options;
+  // 0 for what is usual in its part of the run.
+  double longest_seconds = 0;
 };
 
 // Thrown when this machine lacks what a check needs. Any other exception is a failure.
@@ -35,7 +37,9 @@ void record_flag(const std::string& key, bool flag);
 
 inline void add_for_each_backend(std::vector<Check>& checks, const Check& check) {
   for (const std::string backend : {"vmm", "malloc", "async"}) {
-    checks.push_back({check.name + "/" + backend, check.run, check.question, "backend:" + backend});
+    Check& added = checks.emplace_back(check);
+    added.name += "/" + backend;
+    added.options += (check.options.empty() ? "backend:" : ",backend:") + backend;
   }
 }
 
@@ -50,5 +54,8 @@ void add_waiting_probes(std::vector<Check>& checks);
 void add_mapping_probes(std::vector<Check>& checks);
 void add_error_probes(std::vector<Check>& checks);
 void add_platform_probes(std::vector<Check>& checks);
+// These run other programs.
+[[gnu::weak]] void add_preload_checks(std::vector<Check>& checks);
+[[gnu::weak]] void add_framework_checks(std::vector<Check>& checks);
 
 }  // namespace vram::gpucheck

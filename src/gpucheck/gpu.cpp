@@ -108,6 +108,17 @@ CUdeviceptr plain_allocation(size_t bytes) {
   return address;
 }
 
+std::vector<CUdeviceptr> leave_free(size_t bytes) {
+  // In ever smaller steps, since the driver needs memory of its own for each.
+  constexpr size_t kStep = 2 * kMiB;
+  std::vector<CUdeviceptr> taken;
+  for (size_t free = free_bytes(); free >= bytes + kStep; free = free_bytes()) {
+    taken.push_back(plain_allocation(std::max(kStep, (free - bytes) / 2 / kStep * kStep)));
+  }
+  if (taken.empty()) throw Skip("needs more than " + readable_size(bytes) + " free");
+  return taken;
+}
+
 CUmemoryPool new_pool() {
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;

@@ -46,6 +46,8 @@ CUcontext use_device(int device);
 CUstream new_stream(unsigned flags = CU_STREAM_NON_BLOCKING);
 CUevent new_event();
 CUdeviceptr plain_allocation(size_t bytes);
+// Takes all but about `bytes` of the device, as another library might. Returns what it took.
+std::vector<CUdeviceptr> leave_free(size_t bytes);
 CUmemoryPool new_pool();
 
 inline CUdeviceptr address_of(const void* ptr) { return reinterpret_cast<CUdeviceptr>(ptr); }

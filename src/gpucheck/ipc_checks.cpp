@@ -1,12 +1,9 @@
 // A block shared between two processes, and an importer that closes it or dies.
 
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <thread>
 
 #include "gpucheck/lane.h"
+#include "gpucheck/peer.h"
 
 namespace vram::gpucheck {
 namespace {
@@ -15,18 +12,6 @@ using namespace std::chrono_literals;
 
 // A block inside a slab, which the importer closes; one over several pages, which it dies holding.
 constexpr size_t kSharedSizes[] = {4 * kKiB, 7 * kMiB};
-
-template <typename T>
-void tell(int socket, const T& value) {
-  expect(send(socket, &value, sizeof value, MSG_NOSIGNAL) == sizeof value, "the peer has gone");
-}
-
-template <typename T>
-T hear(int socket) {
-  T value{};
-  expect(recv(socket, &value, sizeof value, 0) == sizeof value, "the peer has gone");
-  return value;
-}
 
 void run_importer(int socket) {
   use_device(0);
@@ -69,7 +54,9 @@ Block export_block(Lane& lane, size_t bytes, vram_ipc_handle& handle) {
   return block;
 }
 
-void run_exporter(int socket, pid_t importer) {
+void two_processes_share_a_block() {
+  const Peer importer = start_peer(run_importer);
+  const int socket = importer.socket;
   use_device(0);
   Lane lane;
   for (const size_t bytes : kSharedSizes) {
@@ -91,35 +78,13 @@ void run_exporter(int socket, pid_t importer) {
     tell(socket, true);
   }
 
-  int status = -1;
-  expect(waitpid(importer, &status, 0) == importer && status == 0, "the importer failed");
+  importer.wait();
   for (int attempt = 0; attempt < 500 && allocator_stats().reserved.current > 0; ++attempt) {
     std::this_thread::sleep_for(10ms);
     must(vram_trim(0, 0));
   }
   expect(allocator_stats().reserved.current == 0, "the importer's memory never came back");
   must(vram_check());
-}
-
-void two_processes_share_a_block() {
-  int ends[2];
-  expect(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0, "no socket pair could be made");
-  // Nothing has called CUDA yet, so the child may.
-  const pid_t importer = fork();
-  expect(importer >= 0, "no process could be started");
-  if (importer > 0) {
-    close(ends[1]);
-    run_exporter(ends[0], importer);
-    return;
-  }
-  close(ends[0]);
-  try {
-    run_importer(ends[1]);
-  } catch (const std::exception& error) {
-    record_text("importer_failure", error.what());
-    _exit(1);
-  }
-  _exit(0);
 }
 
 }  // namespace

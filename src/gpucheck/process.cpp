@@ -111,6 +111,10 @@ Finished run_process(const std::vector<std::string>& command, double timeout_sec
   return finished;
 }
 
+std::filesystem::path bundle_folder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
 double seconds_since_start() {
   static const auto start = std::chrono::steady_clock::now();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

@@ -1,6 +1,7 @@
 // Runs a program that may crash or hang.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -23,5 +24,8 @@ struct Finished {
 Finished run_process(const std::vector<std::string>& command, double timeout_seconds);
 
 double seconds_since_start();
+
+// Holds bin/, lib/, python/ and checks/.
+std::filesystem::path bundle_folder();
 
 }  // namespace vram::gpucheck

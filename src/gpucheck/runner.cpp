@@ -1,11 +1,13 @@
 #include "gpucheck/runner.h"
 
+#include <unistd.h>
 #include <vramsim.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <sstream>
 
 #include "base/text.h"
@@ -19,8 +21,24 @@ namespace {
 constexpr int kSkipped = 77;
 constexpr const char* kMachine = "machine";
 
-// Two small devices that hold real bytes and run their work late.
-constexpr const char* kSimulatedMachine = "capacity:1GiB,devices:2,lag:24";
+// Two small devices that hold real bytes, run their work late, and are shared by a run's processes.
+class SimulatedMachine {
+ public:
+  SimulatedMachine() {
+    const int file = mkstemp(card_.data());
+    expect(file >= 0, "cannot make " + in_quotes(card_));
+    close(file);
+  }
+  SimulatedMachine(const SimulatedMachine&) = delete;
+  ~SimulatedMachine() { unlink(card_.c_str()); }
+
+  std::string settings() const {
+    return "capacity:1GiB,devices:2,lag:24,reserve:20MiB,context_overhead:12MiB,card:" + card_;
+  }
+
+ private:
+  std::string card_ = std::filesystem::temp_directory_path() / "gpu-check-card-XXXXXX";
+};
 
 // A process may run for `longest_seconds`, and no later than `end_share` of the time limit, so that
 // hangs in one stage leave time for the stages after it.
@@ -28,20 +46,30 @@ struct Stage {
   double longest_seconds;
   double end_share;
 };
-constexpr Stage kConformance{30, 0.45};
-constexpr Stage kAllocator{45, 0.68};
-constexpr Stage kProbes{20, 0.86};
-constexpr Stage kBenchmarks{90, 1.0};
+constexpr Stage kConformance{30, 0.4};
+constexpr Stage kAllocator{45, 0.58};
+constexpr Stage kProbes{20, 0.72};
+constexpr Stage kBenchmarks{90, 0.85};
+constexpr Stage kPrograms{120, 1.0};
 
-std::vector<Check> all_checks() {
+std::vector<Check> gathered(std::initializer_list<void (*)(std::vector<Check>&)> sources) {
   std::vector<Check> checks;
-  for (const auto add :
-       {add_stress_checks, add_allocator_checks, add_ipc_checks, add_latency_probes,
-        add_waiting_probes, add_mapping_probes, add_error_probes, add_platform_probes}) {
-    add(checks);
+  for (const auto add : sources) {
+    if (add != nullptr) add(checks);
   }
   return checks;
 }
+
+std::vector<Check> allocator_checks() {
+  return gathered({add_stress_checks, add_allocator_checks, add_ipc_checks});
+}
+
+std::vector<Check> probes() {
+  return gathered({add_latency_probes, add_waiting_probes, add_mapping_probes, add_error_probes,
+                   add_platform_probes});
+}
+
+std::vector<Check> program_checks() { return gathered({add_preload_checks, add_framework_checks}); }
 
 void set_variable(const char* name, const std::string& value) {
   if (value.empty()) {
@@ -101,22 +129,27 @@ class Runner {
                      settings_.simulate, machine});
 
     run_conformance(results);
-    for (const Check& check : all_checks()) run_check(check, results);
+    for (const Check& check : allocator_checks()) run_check(kAllocator, check, results);
+    for (const Check& check : probes()) run_check(kProbes, check, results);
     run_benchmarks(results);
+    for (const Check& check : program_checks()) run_check(kPrograms, check, results);
     expect(any_chosen_, "no check has " + in_quotes(settings_.only) + " in its name");
     return results.finish();
   }
 
  private:
-  void choose_the_simulator() const {
+  void choose_the_simulator() {
+    machine_.emplace();
     const char* const path = std::getenv("LD_LIBRARY_PATH");
     set_variable("LD_LIBRARY_PATH", (bundle_ / "lib/vramalloc/sim").string() +
                                         (path != nullptr ? std::string(":") + path : ""));
   }
 
+  std::string simulator_settings() const { return machine_ ? machine_->settings() : ""; }
+
   // Returns the machine's description.
   std::string find_a_gpu() const {
-    set_variable("VRAMALLOC_SIM", kSimulatedMachine);
+    set_variable("VRAMALLOC_SIM", simulator_settings());
     const Finished machine = run_process({self_, "--child", kMachine}, 60);
     expect(machine.exit_code == 0, "there is no usable GPU here: " + why_it_stopped(machine) +
                                        "\nTo rehearse on the simulator, add --simulate.");
@@ -175,15 +208,14 @@ class Runner {
     }
   }
 
-  void run_check(const Check& check, Results& results) {
+  void run_check(Stage stage, const Check& check, Results& results) {
     if (!chosen(check.name)) return;
     const bool is_probe = check.question != 0;
     // One probe calls the driver during exit on purpose.
-    set_variable("VRAMALLOC_SIM",
-                 kSimulatedMachine + std::string(is_probe ? ",strict_exit:off" : ""));
+    set_variable("VRAMALLOC_SIM", simulator_settings() + (is_probe ? ",strict_exit:off" : ""));
     set_variable("VRAMALLOC_CONF", check.options);
-    const Finished finished =
-        run_in(is_probe ? kProbes : kAllocator, {self_, "--child", check.name});
+    if (check.longest_seconds != 0) stage.longest_seconds = check.longest_seconds;
+    const Finished finished = run_in(stage, {self_, "--child", check.name});
     Result result = result_of(check.name, finished, finished.exit_code == 0);
     result.question = check.question;
     if (finished.exit_code == kSkipped) {
@@ -209,16 +241,18 @@ class Runner {
 
   const Settings& settings_;
   std::filesystem::path self_ = std::filesystem::read_symlink("/proc/self/exe");
-  std::filesystem::path bundle_ = self_.parent_path().parent_path();
+  std::filesystem::path bundle_ = bundle_folder();
+  std::optional<SimulatedMachine> machine_;
   bool any_chosen_ = false;
 };
 
 void run_here(const std::string& name) {
   if (name == kMachine) return describe_machine();
-  for (const Check& check : all_checks()) {
-    if (check.name != name) continue;
-    check.run();
-    if (check.question == 0 && simulated() && DRIVER(vramsim_finding_count)() > 0) {
+  for (const std::vector<Check>& checks : {allocator_checks(), probes(), program_checks()}) {
+    const auto check = std::ranges::find(checks, name, &Check::name);
+    if (check == checks.end()) continue;
+    check->run();
+    if (check->question == 0 && simulated() && DRIVER(vramsim_finding_count)() > 0) {
       throw std::runtime_error(std::string("the simulator found ") + DRIVER(vramsim_finding)(0));
     }
     return;

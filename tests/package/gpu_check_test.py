@@ -144,10 +144,14 @@ class GpuCheck(unittest.TestCase):
         self.assertGreater(len(binaries), 5)
         for path in binaries:
             dynamic = subprocess.check_output(["readelf", "-d", path], text=True)
-            self.assertNotIn("PATH)", dynamic, path)
+            # The programs in checks/ run only where there is a CUDA runtime.
+            runtime = "|cudart" if path.parent.name == "checks" else ""
+            expected = rf"\[(lib(c|m|dl|rt|pthread|cuda{runtime})\.so|ld-linux)"
             for line in dynamic.splitlines():
+                if "PATH)" in line:
+                    self.assertRegex(line, r"\[\$ORIGIN[^:]*\]", path)
                 if "(NEEDED)" in line and line.split("[")[1].rstrip("]") not in carried:
-                    self.assertRegex(line, r"\[(lib(c|m|dl|rt|pthread|cuda)\.so|ld-linux)", path)
+                    self.assertRegex(line, expected, path)
 
 
 if __name__ == "__main__":
