@@ -23,21 +23,26 @@ target_link_libraries(vram_internals INTERFACE vram_heap cuda_headers ${CMAKE_DL
 # A layer of the library that is compiled as a batch of its own.
 function(vramalloc_add_layer name)
   add_library(${name} OBJECT ${ARGN})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(${name} PUBLIC vram_internals)
   target_link_libraries(vramalloc PRIVATE ${name})
 endfunction()
 
 add_library(vramalloc SHARED
+  capi/boundary.cpp capi/control.cpp capi/memory.cpp capi/observed.cpp capi/pausing.cpp
+  capi/private.cpp capi/sharing.cpp capi/stand_ins.cpp)
+vramalloc_add_layer(vram_backend
   driver/clean_up.cpp driver/context.cpp driver/driver.cpp
   backend/async_backend.cpp backend/backend.cpp backend/budget.cpp backend/segment_backend.cpp
-  backend/thrift.cpp backend/vmm_backend.cpp backend/vmm_plan.cpp backend/vmm_probe.cpp
-  backend/vmm_release.cpp
+  backend/stash.cpp backend/thrift.cpp backend/vmm_backend.cpp backend/vmm_pause.cpp
+  backend/vmm_plan.cpp backend/vmm_probe.cpp backend/vmm_release.cpp)
+vramalloc_add_layer(vram_allocator
   allocator/allocate.cpp allocator/borrow.cpp allocator/callbacks.cpp allocator/captures.cpp
-  allocator/free.cpp allocator/inspect.cpp allocator/ladder.cpp allocator/loan.cpp allocator/lookup.cpp
-  allocator/ordering.cpp allocator/out_of_memory.cpp allocator/peers.cpp allocator/reclaim.cpp
-  allocator/registration.cpp allocator/registry.cpp allocator/route.cpp allocator/statistics.cpp
-  allocator/stream_table.cpp allocator/trim.cpp
-  capi/boundary.cpp capi/control.cpp capi/memory.cpp capi/sharing.cpp)
+  allocator/free.cpp allocator/inspect.cpp allocator/ladder.cpp allocator/loan.cpp
+  allocator/lookup.cpp allocator/ordering.cpp allocator/pause.cpp allocator/peers.cpp
+  allocator/reclaim.cpp allocator/registration.cpp allocator/registry.cpp allocator/revive.cpp
+  allocator/route.cpp allocator/statistics.cpp allocator/stream_table.cpp allocator/survey.cpp
+  allocator/tags.cpp allocator/trim.cpp)
 target_include_directories(vramalloc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(vramalloc PRIVATE vram_internals)
 vramalloc_self_contained(vramalloc ${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map)

@@ -12,9 +12,10 @@ struct Request {
   uint64_t alignment = 0;
   bool is_stable = false;
   PrivatePool* pool = nullptr;
+  bool is_whole = false;  // one cuMemAlloc, for a request with no stream
 };
 
-// Returns the block's address, or 0 for no bytes.
+// Returns the block's address, or 0 for no bytes. This and the next throw a Shortage.
 uint64_t allocate(const Request& request);
 
 // Makes sure that the cache holds `bytes` in one clean piece.

@@ -1,11 +1,13 @@
 // The allocator's state for one context, and for the device that it is on.
 //
 // Locks, in the order they are taken:
+//   Device::turn      one announcement, pause or opening of a side cache at a time
 //   uses_mutex()      shared while a free goes through the streams of its recorded uses
 //   Device::mutex     one miss or trim at a time; held across driver calls, never across host waits
 //   Captures::mutex   held across the driver calls of an allocation or a free in a capture
 //   Cache::handles    shared while we mark a stream that this call did not bring
-//   Cache::lock       everything else. Never held across a driver call; all that warm calls take
+//   Cache::lock       everything else. Never held across a driver call; all that warm calls take.
+//                     A side cache's may be held while taking its main cache's
 #pragma once
 
 #include <atomic>
@@ -18,6 +20,7 @@
 #include "allocator/capture_state.h"
 #include "allocator/notes.h"
 #include "allocator/stream_table.h"
+#include "allocator/tags.h"
 #include "backend/backend.h"
 
 namespace vram {
@@ -27,20 +30,51 @@ struct Device {
 
   const int ordinal;
   Budget budget;
+  Budget spill_budget = Budget::of_host();
+  std::mutex turn;
   std::mutex mutex;
-  std::atomic<Cache*> recent{nullptr};  // where warm calls look first
+  std::atomic<Cache*> recent{nullptr};  // the main cache where warm calls look first
+  // Of all its caches together. The mutex guards them.
+  uint64_t peak_reserved = 0;
+  uint64_t peak_paused = 0;
+};
+
+// Each context has a main cache, and side caches for blocks that must share no pages with those.
+struct Purpose {
+  enum class Kind : uint8_t {
+    kMain,
+    kApart,  // the blocks of a pausable tag, or untagged ones made while the main cache is paused
+    kWhole,  // each block is one cuMemAlloc
+    kSpill,  // host memory
+  };
+  Kind kind = Kind::kMain;
+  const Tag* tag = nullptr;
+
+  bool operator==(const Purpose&) const = default;
+};
+
+struct LiveBytes {
+  uint64_t requested = 0;
+  uint64_t allocated = 0;
 };
 
 // Never deleted, since other threads look through all caches for a block's owner. When its context
 // dies it is emptied, and serves the device's next one.
 struct Cache {
-  explicit Cache(Device& owner) : device(owner) {}
+  Cache(Device& owner, Purpose its_purpose)
+      : device(owner),
+        purpose(its_purpose),
+        budget(is(Purpose::Kind::kSpill) ? owner.spill_budget : owner.budget) {}
+
+  bool is(Purpose::Kind kind) const { return purpose.kind == kind; }
 
   alignas(64) SpinLock lock;
   Heap heap;
   StreamTable streams;
 
   Device& device;
+  const Purpose purpose;
+  Budget& budget;
   std::atomic<Cache*> next{nullptr};
 
   // Changing these takes both the device's mutex and the lock. They are null while it is vacant.
@@ -48,7 +82,9 @@ struct Cache {
   std::unique_ptr<Backend> backend;
   std::shared_ptr<Stream> whole_context;
   std::string backend_reason;
-  std::vector<int> peers;  // the devices that have been given access
+  std::vector<std::shared_ptr<Context>> peers;  // whose devices have been given access
+  Cache* main = this;
+  bool is_paused = false;  // it serves no request
 
   NoteTable notes;
   std::vector<Hold> holds;  // oldest first
@@ -56,6 +92,36 @@ struct Cache {
   Counters counters;
   bool has_unordered_frees = false;
   std::shared_mutex handles;
+
+  // In a main cache: the live bytes of its side caches, and the peak of all before their latest
+  // change. In a side cache: its own, as the main cache last heard.
+  LiveBytes side;
+  LiveBytes earlier_peak;
+
+  // The peak of a main cache and its side caches together. The lock must be held for these three.
+  LiveBytes live_peak() const {
+    const Usage& usage = heap.usage();
+    return {std::max(earlier_peak.requested, usage.requested.peak + side.requested),
+            std::max(earlier_peak.allocated, usage.allocated.peak + side.allocated)};
+  }
+
+  // Called when live bytes have changed. It keeps that peak exact at no cost to the warm path.
+  void tell_main() {
+    if (main == this) return;
+    const LiveBytes now{heap.usage().requested.current, heap.usage().allocated.current};
+    const SpinGuard guard(main->lock);
+    if (main->context != context) return;
+    main->earlier_peak = main->live_peak();
+    main->heap.restart_live_peaks();
+    main->side.requested += now.requested - side.requested;
+    main->side.allocated += now.allocated - side.allocated;
+    side = now;
+  }
+
+  void update_warmth(Stream& stream) const {
+    stream.is_kept_cold = is_paused || main != this;
+    stream.update_warmth();
+  }
 
   // Adds to one of the counters, for the device and for `stream` if there is one.
   void count(uint64_t Counters::*counter, Stream* stream, uint64_t amount = 1) {

@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "allocator/listeners.h"
+
 namespace vram {
 namespace {
 
@@ -43,6 +45,12 @@ bool ask_to_retry(int device, size_t bytes, int attempt) {
   is_inside = true;
   const absl::Cleanup leave = [] { is_inside = false; };
   return callback(user, device, bytes, attempt) != 0;
+}
+
+bool ask_other_processes(Cache& cache, uint64_t bytes, int round) {
+  if (listeners.ask_other_processes == nullptr) return false;
+  const WorkScope scope(cache.context->handle());
+  return listeners.ask_other_processes(cache.device, bytes, round);
 }
 
 void announce_release(const Cache& cache, const Hold& hold) {

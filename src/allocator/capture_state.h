@@ -19,7 +19,11 @@ struct PrivatePool {
   int owners = 0;  // the program's handle, and announcements that name it
   int graphs = 0;
   bool is_dissolved = false;
+  bool serves_eagerly = false;  // its owner orders requests outside captures against its graphs
   std::shared_ptr<PrivatePool> self;  // while the program has a handle
+
+  // Outside a capture, a launch of one of its graphs could overwrite a block.
+  bool serves_outside_captures() const { return graphs == 0 || serves_eagerly; }
 };
 
 // One stream's part in a capture. What it frees it can reuse at once, as any stream can.
@@ -55,7 +59,8 @@ struct Captures {
   std::vector<std::shared_ptr<Capture>> all;  // until their graphs are gone
   std::vector<std::shared_ptr<PrivatePool>> pools;
   std::vector<Announcement> announcements;
-  int open_count = 0;
+  // In a main cache, and counting its side caches' too. It needs no lock.
+  std::atomic<int> open_count{0};
   uint64_t lanes_made = 0;
 
   // Whether a capture that the stream would be part of, or would ruin, may begin at any moment.

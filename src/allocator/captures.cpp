@@ -49,7 +49,7 @@ void close_capture(Cache& cache, Capture& capture, Lanes& spent) {
   }
   capture.lanes.clear();
   capture.is_open = false;
-  --cache.captures.open_count;
+  --cache.main->captures.open_count;
 }
 
 Lane* find_lane(const Capture& capture, const StreamHandle& handle) {
@@ -121,39 +121,9 @@ std::vector<Announcement>::iterator find_announcement(Cache& cache, const Stream
                       [&](const auto& one) { return one.handle == handle; });
 }
 
-}  // namespace
-
-PrivatePool* create_private_pool(int device) {
-  Cache& cache = cache_of(StreamName::none(), device);
-  const SpinGuard guard(cache.lock);
-  const std::shared_ptr<PrivatePool> pool = add_private_pool(cache);
-  pool->owners = 1;
-  pool->self = pool;
-  return pool.get();
-}
-
-void release_private_pool(PrivatePool* pool) {
-  const SpinGuard guard(pool->cache->lock);
-  const std::shared_ptr<PrivatePool> last_handle = std::move(pool->self);
-  --pool->owners;
-  dissolve_if_unused(*pool->cache, *pool);
-}
-
-std::shared_ptr<PrivatePool> pool_for(Cache& cache, PrivatePool* pool) {
-  if (pool == nullptr) return nullptr;
-  const SpinGuard guard(pool->cache->lock);
-  if (pool->cache != &cache || pool->is_dissolved) {
-    fail(VRAM_ERROR_INVALID_ARGUMENT,
-         "the pool belongs to another device or context than the stream, or to one that was reset");
-  }
-  return pool->self;
-}
-
-void announce_capture(int device, CUstream stream, PrivatePool* pool) {
-  const StreamName name = StreamName::raw(stream);
-  Cache& cache = cache_of(name, device);
-  const Route route(cache, name, cache.context);
-  Announcement announcement{route.handle, nullptr, pool_for(cache, pool)};
+void announce_to(Cache& cache, CUstream stream, std::shared_ptr<PrivatePool> pool) {
+  const Route route(cache, StreamName::raw(stream), cache.context);
+  Announcement announcement{route.handle, nullptr, std::move(pool)};
   {
     // The last chance to mark the legacy stream, whose memory the capture may want.
     const WorkScope scope(cache.context->handle());
@@ -173,18 +143,11 @@ void announce_capture(int device, CUstream stream, PrivatePool* pool) {
   }
 }
 
-void end_announced_capture(int device, CUstream stream) {
-  const StreamName name = StreamName::raw(stream);
-  Cache& cache = cache_of(name, device);
-  const Route route(cache, name, cache.context);
-  if (route.is_in_capture()) {
-    fail(VRAM_ERROR_CAPTURE, "the stream is still capturing: end the capture first");
-  }
-  if (route.mode == StreamMode::kOrdered) mark_wherever_awaited(route);
+void withdraw_announcement(Cache& cache, const StreamHandle& handle) {
   const std::lock_guard capture_guard(cache.captures.mutex);
   Lanes spent;
   const SpinGuard guard(cache.lock);
-  const auto found = find_announcement(cache, route.handle);
+  const auto found = find_announcement(cache, handle);
   if (found == cache.captures.announcements.end()) {
     fail(VRAM_ERROR_INVALID_ARGUMENT, "vram_capture_begin was not called for this stream");
   }
@@ -204,6 +167,65 @@ void end_announced_capture(int device, CUstream stream) {
     --announcement.pool->owners;
     dissolve_if_unused(cache, *announcement.pool);
   }
+}
+
+}  // namespace
+
+PrivatePool* create_private_pool(int device) {
+  Cache& cache = tagged_cache(cache_of(StreamName::none(), device));
+  const SpinGuard guard(cache.lock);
+  const std::shared_ptr<PrivatePool> pool = add_private_pool(cache);
+  pool->owners = 1;
+  pool->self = pool;
+  return pool.get();
+}
+
+void release_private_pool(PrivatePool* pool) {
+  const SpinGuard guard(pool->cache->lock);
+  const std::shared_ptr<PrivatePool> last_handle = std::move(pool->self);
+  --pool->owners;
+  dissolve_if_unused(*pool->cache, *pool);
+}
+
+std::shared_ptr<PrivatePool> pool_for(Cache& main, PrivatePool* pool) {
+  if (pool == nullptr) return nullptr;
+  const SpinGuard guard(pool->cache->lock);
+  if (pool->cache->main != &main || pool->is_dissolved) {
+    fail(VRAM_ERROR_INVALID_ARGUMENT,
+         "the pool belongs to another device or context than the stream, or to one that was reset");
+  }
+  return pool->self;
+}
+
+void announce_capture(int device, CUstream stream, PrivatePool* pool) {
+  Cache& main = cache_of(StreamName::raw(stream), device);
+  const std::shared_ptr<PrivatePool> home = pool_for(main, pool);
+  const std::lock_guard turn_guard(main.device.turn);
+  const std::vector<Cache*> caches = caches_with(main);
+  size_t told = 0;
+  absl::Cleanup undo = [&] {
+    while (told != 0) withdraw_announcement(*caches[--told], StreamHandle::of(stream));
+  };
+  for (; told < caches.size(); ++told) {
+    announce_to(*caches[told], stream, home && home->cache == caches[told] ? home : nullptr);
+  }
+  std::move(undo).Cancel();
+}
+
+void end_announced_capture(int device, CUstream stream) {
+  const StreamName name = StreamName::raw(stream);
+  Cache& main = cache_of(name, device);
+  const std::lock_guard turn_guard(main.device.turn);
+  const std::vector<Cache*> caches = caches_with(main);
+  // Each cache sees for itself that the stream captures no more.
+  for (Cache* cache : caches) {
+    const Route route(*cache, name, cache->context);
+    if (route.is_in_capture()) {
+      fail(VRAM_ERROR_CAPTURE, "the stream is still capturing: end the capture first");
+    }
+    if (cache == &main && route.mode == StreamMode::kOrdered) mark_wherever_awaited(route);
+  }
+  for (Cache* cache : caches) withdraw_announcement(*cache, StreamHandle::of(stream));
 }
 
 void note_capture_over(Cache& cache, const StreamHandle& handle) {
@@ -249,10 +271,10 @@ CaptureSeat::CaptureSeat(const Route& route, std::shared_ptr<PrivatePool> pool)
     capture_->began_announced = !captures.announcements.empty();
     captures.all.push_back(capture_);
     ++capture_->home->graphs;
-    ++captures.open_count;
+    ++cache.main->captures.open_count;
   } else if (!capture_->is_open) {
     capture_->is_open = capture_->was_reopened = true;
-    ++captures.open_count;
+    ++cache.main->captures.open_count;
   }
   if (lane_ == nullptr) {
     auto lane = std::make_unique<Lane>();

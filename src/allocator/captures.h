@@ -11,8 +11,8 @@ namespace vram {
 
 PrivatePool* create_private_pool(int device);
 void release_private_pool(PrivatePool* pool);
-// Throws unless `pool`, which may be null, can serve the cache.
-std::shared_ptr<PrivatePool> pool_for(Cache& cache, PrivatePool* pool);
+// Throws unless `pool`, which may be null, is in this main cache or one beside it.
+std::shared_ptr<PrivatePool> pool_for(Cache& main, PrivatePool* pool);
 
 void announce_capture(int device, CUstream stream, PrivatePool* pool);
 void end_announced_capture(int device, CUstream stream);

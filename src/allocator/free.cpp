@@ -63,6 +63,7 @@ bool try_to_free_into_lane(const Route& route, const Hold& hold) {
   heap.end_pending(hold.block);
   heap.file(hold.block, seat.lane().pool, 0);
   heap.note_peaks();
+  route.cache.tell_main();
   return true;
 }
 
@@ -89,6 +90,7 @@ void finish_free(Cache& cache, Hold hold, uint64_t delay) {
   if (!try_to_end(cache, hold)) cache.holds.push_back(std::move(hold));
   if (delay != 0) shorten_delay(cache, delay);
   cache.heap.note_peaks();
+  cache.tell_main();
 }
 
 }  // namespace
@@ -106,15 +108,17 @@ void free_block(uint64_t address, const StreamName& name) {
   };
   if (try_to_free_into_lane(route, hold)) return std::move(revive).Cancel();
 
-  hold_for(route, hold);
+  if (!name.is_finished) hold_for(route, hold);
   if (route.mode != StreamMode::kUnordered) hold.freed_on = route.stream;
   for (const Use& use : hold.notes.uses) hold_for(cache, use, hold);
   uses_guard.unlock();
   const std::string damage = inspect_freed(route, hold, *options);
+  const bool is_cached = options->cache && !cache.is(Purpose::Kind::kSpill) &&
+                         !(cache.is(Purpose::Kind::kWhole) && hold.notes.is_solitary);
   finish_free(cache, std::move(hold), options->delay_reuse);
   std::move(revive).Cancel();
 
-  if (!options->cache) release_at_once(route);
+  if (!is_cached) release_at_once(route);
   if (!damage.empty()) throw Error(VRAM_ERROR_CORRUPTION, damage);
 }
 
@@ -130,12 +134,23 @@ void record_use(uint64_t address, const StreamName& name) {
   if (capture && notes.home != capture->home) add_graph(notes, capture);
 }
 
+void never_cache(uint64_t address) {
+  Cache& cache = owner_of(address);
+  const SpinGuard guard(cache.lock);
+  Block* block = live_block(cache, address);
+  if (!block->fills_segment()) {
+    fail(VRAM_ERROR_UNSUPPORTED, "the block at {:#x} is part of a larger allocation", address);
+  }
+  cache.notes.of(block).is_solitary = true;
+}
+
 void forget_block(uint64_t address) {
   for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
     const SpinGuard guard(cache->lock);
     Block* block = cache->heap.find_live(address);
     if (block != nullptr && block->state == BlockState::kLive) {
-      return cache->heap.make_pending(block, cache->heap.clean());
+      cache->heap.make_pending(block, cache->heap.clean());
+      return cache->tell_main();
     }
   }
 }

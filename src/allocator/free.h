@@ -11,6 +11,9 @@ void free_block(uint64_t address, const StreamName& name);
 
 void record_use(uint64_t address, const StreamName& name);
 
+// Has a block that is a driver allocation of its own go back to the driver once it is freed.
+void never_cache(uint64_t address);
+
 // For frees while the process exits: takes the block off the books, with no driver call.
 void forget_block(uint64_t address);
 

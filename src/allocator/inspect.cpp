@@ -8,6 +8,7 @@
 #include "allocator/lookup.h"
 #include "allocator/reclaim.h"
 #include "allocator/registry.h"
+#include "allocator/trim.h"
 #include "base/error.h"
 #include "base/gate.h"
 #include "base/log.h"
@@ -103,6 +104,7 @@ void prepare_for_inspection(const Route& route, uint64_t address, const Options&
     cache.notes.erase(block);
     cache.heap.make_pending(block, route.account());
     cache.holds.push_back(std::move(hold));
+    cache.tell_main();
   };
   const WorkScope scope(route.context->handle());
   CUstream stream = is_ordered ? route.handle.value : route.context->own_stream();
@@ -122,6 +124,7 @@ std::string inspect_freed(const Route& route, Hold& hold, const Options& options
   if (notes.guard_bytes == 0 && !options.fill && options.cache) return {};
   // A graph or another process may go on using it.
   if (route.is_in_capture() || notes.born_in || !notes.graphs.empty() || hold.until_end) return {};
+  if (const SpinGuard guard(route.cache.lock); route.cache.is_paused) return {};
   Context& context = *route.cache.context;
   const WorkScope scope(context.handle());
   if (!wait_for_work(route, hold)) return {};
@@ -145,8 +148,7 @@ void release_at_once(const Route& route) {
   Cache& cache = route.cache;
   try {
     const std::lock_guard device_guard(cache.device.mutex);
-    const WorkScope scope(cache.context->handle());
-    reclaim(cache, {.caller = &route});
+    release_finished(cache, {.caller = &route}, cache.is(Purpose::Kind::kSpill) ? UINT64_MAX : 0);
   } catch (const Error& error) {
     log(LogLevel::kWarn, "a freed block stays reserved for now: {}", error.what());
   }

@@ -15,7 +15,8 @@ void prepare_for_inspection(const Route& route, uint64_t address, const Options&
 // and fills it. Returns a description of any damage.
 std::string inspect_freed(const Route& route, Hold& hold, const Options& options);
 
-// Gives the blocks whose work has finished back to the driver. A failure leaves them for later.
+// Gives the solitary and spilled blocks whose work has finished back to the driver. A failure
+// leaves them for later.
 void release_at_once(const Route& route);
 
 }  // namespace vram

@@ -9,6 +9,8 @@
 #include "allocator/borrow.h"
 #include "allocator/reclaim.h"
 #include "allocator/registry.h"
+#include "allocator/trim.h"
+#include "backend/whole_backend.h"
 #include "base/settings.h"
 
 namespace vram {
@@ -43,6 +45,7 @@ class Climb {
     const WorkScope scope(cache_.context->handle());
     bool may_borrow = route_.mode == StreamMode::kOrdered && !demand_.is_solitary;
     for (int round = 0; round < kMostRounds; ++round) {
+      if (has_found_pause()) return false;
       if (try_without_waiting()) return true;
       if (is_hopeless()) {
         if (await_dying_graphs(device_guard)) continue;
@@ -52,7 +55,7 @@ class Climb {
       if (may_borrow && borrow_from_other_streams(route_, demand_.span(), demand_.arena)) {
         may_borrow = false;
         if (take_idle(false)) return true;
-      } else if (release_other_contexts()) {
+      } else if (release_other_caches()) {
         continue;
       } else if (const std::optional<Wait> wait = next_wait()) {
         Cache& owner = *wait->stream->cache;
@@ -64,12 +67,16 @@ class Climb {
         break;
       }
     }
-    return take_idle(true);
+    return !has_found_pause() && take_idle(true);
   }
 
+  bool was_paused() const { return was_paused_; }
   bool has_changed_memory() const { return has_changed_memory_; }
 
  private:
+  // Either the device's mutex or the cache's lock must be held.
+  bool has_found_pause() { return was_paused_ |= cache_.is_paused; }
+
   bool take(Block* block) {
     if (block != nullptr) take_(block);
     return block != nullptr;
@@ -78,17 +85,21 @@ class Climb {
   // The warm search may overlook a block, or not be allowed to run at all.
   bool take_own_idle() {
     const SpinGuard guard(cache_.lock);
-    return take(find_usable(false));
+    return !cache_.is_paused && take(find_usable(false));
   }
 
-  // Outside a capture, a launch of one of the pool's graphs could overwrite the block.
   const Pool* usable_home() const {
     const PrivatePool* home = demand_.home;
-    return home != nullptr && (route_.is_in_capture() || home->graphs == 0) ? &home->pool : nullptr;
+    return home != nullptr && (route_.is_in_capture() || home->serves_outside_captures())
+               ? &home->pool
+               : nullptr;
   }
 
   Block* find_usable(bool may_pin) const {
     if (demand_.is_solitary) return nullptr;
+    if (cache_.is(Purpose::Kind::kWhole)) {
+      return static_cast<const WholeBackend&>(*cache_.backend).find(demand_.size);
+    }
     const Pool* home = usable_home();
     Block* block = home != nullptr ? best_fit(heap_, *home, demand_, true) : nullptr;
     if (block == nullptr) block = best_fit(heap_, route_.own_pool(), demand_, may_pin);
@@ -109,6 +120,8 @@ class Climb {
   bool try_without_waiting() {
     Backend& backend = *cache_.backend;
     const absl::Cleanup count = [&, calls = backend.driver_calls(), moved = backend.pages_moved()] {
+      Device& device = cache_.device;
+      device.peak_reserved = std::max(device.peak_reserved, device.budget.reserved());
       has_changed_memory_ |= backend.driver_calls() != calls;
       const SpinGuard guard(cache_.lock);
       if (route_.stream == nullptr) return;
@@ -133,7 +146,7 @@ class Climb {
 
   // Whether not even all that is idle or pending on the device would do.
   bool is_hopeless() const {
-    const uint64_t ceiling = cache_.device.budget.room(*options_).ceiling;
+    const uint64_t ceiling = cache_.budget.room(*options_).ceiling;
     const SpinGuard guard(cache_.lock);
     const Pool* home = usable_home();
     const uint64_t kept = heap_.usage().pooled.current - (home != nullptr ? home->idle.current : 0);
@@ -167,6 +180,7 @@ class Climb {
   std::optional<Wait> next_wait() const {
     std::optional<Wait> wait;
     for_each_open_cache(cache_.device, [&](Cache& cache) {
+      if (&cache.budget != &cache_.budget) return;
       const SpinGuard guard(cache.lock);
       std::optional<Wait> here = most_useful_wait(cache);
       if (here && (!wait || &cache == &cache_)) wait = std::move(here);
@@ -187,19 +201,14 @@ class Climb {
     return count_frees() != frees_seen_ && ++retries_ <= kMostRetries;
   }
 
-  bool release_other_contexts() {
-    const uint64_t before = cache_.device.budget.reserved();
+  bool release_other_caches() {
+    const uint64_t before = cache_.budget.reserved();
     for_each_open_cache(cache_.device, [&](Cache& other) {
-      if (&other == &cache_) return;
-      const WorkScope scope(other.context->handle());
-      reclaim(other, {.will_wait = true});
-      std::unique_lock guard(other.lock);
-      sweep_finished(other, other.heap.clean());
-      const Releasing releasing = releasing_now(other, nullptr);
-      guard.unlock();
-      if (releasing != Releasing::kNever) other.backend->release(UINT64_MAX);
+      if (&other == &cache_ || &other.budget != &cache_.budget) return;
+      const Route* caller = other.context == cache_.context ? &route_ : nullptr;
+      release_finished(other, {.caller = caller, .will_wait = true}, UINT64_MAX);
     });
-    return cache_.device.budget.reserved() < before;
+    return cache_.budget.reserved() < before;
   }
 
   const Route& route_;
@@ -210,6 +219,7 @@ class Climb {
   Polling polling_{.caller = &route_};
   std::shared_ptr<const Options> options_;
   bool has_changed_memory_ = false;
+  bool was_paused_ = false;
   uint64_t frees_seen_ = 0;
   int retries_ = 0;
   int naps_ = 0;
@@ -232,7 +242,7 @@ Block* best_fit(const Heap& heap, const Pool& pool, const Demand& demand, bool m
 Outcome climb_ladder(const Route& route, const Demand& demand,
                      absl::FunctionRef<void(Block*)> take) {
   Climb climb(route, demand, take);
-  if (!climb.run()) return Outcome::kNoMemory;
+  if (!climb.run()) return climb.was_paused() ? Outcome::kPaused : Outcome::kNoMemory;
   return climb.has_changed_memory() ? Outcome::kMiss : Outcome::kHit;
 }
 

@@ -23,7 +23,7 @@ struct Demand {
 // The best-fitting idle block of a pool, or null. The cache's lock must be held.
 Block* best_fit(const Heap& heap, const Pool& pool, const Demand& demand, bool may_pin = false);
 
-enum class Outcome : uint8_t { kHit, kMiss, kNoMemory };
+enum class Outcome : uint8_t { kHit, kMiss, kNoMemory, kPaused };
 
 // Finds memory for the demand and passes it to `take`, with the cache's lock held: an idle block in
 // its home, the route's pool or the clean one, or a claimed block for a solitary demand. No lock

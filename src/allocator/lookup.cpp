@@ -62,19 +62,28 @@ Block* live_block(Cache& cache, uint64_t address) {
   return block;
 }
 
+uint32_t flags_of(const Cache& cache, const Block* block, const Notes* notes) {
+  uint32_t flags = cache.is(Purpose::Kind::kSpill) ? VRAM_BLOCK_SPILLED : 0;
+  if (notes != nullptr && notes->is_stable) flags |= VRAM_BLOCK_STABLE;
+  if (!cache.is_paused) return flags;
+  cache.heap.for_each_extent(block, [&](const Extent& extent) {
+    if (extent.is_paused) flags |= VRAM_BLOCK_PAUSED;
+  });
+  return flags;
+}
+
 FoundBlock find_block(uint64_t address) {
   require_usable_process();
   FoundBlock found{};
   found.cache = search_caches([&](Cache& cache) {
     const Block* block = cache.heap.find_containing(address);
     if (!is_live(block)) return false;
-    const Notes* notes = cache.notes.find(block);
     found.context = cache.context;
     found.info = {.base = reinterpret_cast<void*>(block->address),
                   .requested = block->requested(),
                   .allocated = block->size,
                   .device = cache.device.ordinal,
-                  .flags = notes != nullptr && notes->is_stable ? VRAM_ALLOC_STABLE : 0};
+                  .flags = flags_of(cache, block, cache.notes.find(block))};
     return true;
   });
   if (found.cache == nullptr) {

@@ -13,6 +13,9 @@ Cache& owner_of(uint64_t address);
 // The live block at `address`, with the cache's lock held. Throws as owner_of does.
 Block* live_block(Cache& cache, uint64_t address);
 
+// Its VRAM_BLOCK_ flags. The cache's lock must be held.
+uint32_t flags_of(const Cache& cache, const Block* block, const Notes* notes);
+
 struct FoundBlock {
   Cache* cache;
   std::shared_ptr<Context> context;

@@ -41,6 +41,11 @@ struct Notes {
   }
 };
 
+// Whether others know the block's physical pages, so that a pause must not take them.
+inline bool is_left_alone(const Notes* notes) {
+  return notes != nullptr && (notes->is_stable || notes->is_solitary || notes->loan);
+}
+
 // A freed block that no pool can have yet.
 struct Hold {
   Block* block = nullptr;

@@ -36,7 +36,7 @@ void wait_on_stream(const Route& route, absl::Span<Wait> waits);
 
 // Whether some stream of the context is known or feared to be capturing. The lock must be held.
 inline bool may_be_capturing(const Cache& cache) {
-  return cache.captures.open_count != 0 || !cache.captures.announcements.empty();
+  return cache.main->captures.open_count != 0 || !cache.captures.announcements.empty();
 }
 
 }  // namespace vram

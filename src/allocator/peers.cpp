@@ -12,6 +12,9 @@ namespace {
 
 FoundBlock block_with_range(uint64_t address, uint64_t bytes, const char* role) {
   FoundBlock found = find_block(address);
+  if ((found.info.flags & VRAM_BLOCK_PAUSED) != 0) {
+    fail(VRAM_ERROR_INVALID_ARGUMENT, "the copy's {} is paused: resume it first", role);
+  }
   const uint64_t offset = address - reinterpret_cast<uint64_t>(found.info.base);
   if (bytes > saturating_sub(found.info.requested, offset)) {
     fail(VRAM_ERROR_INVALID_ARGUMENT,
@@ -23,9 +26,12 @@ FoundBlock block_with_range(uint64_t address, uint64_t bytes, const char* role) 
 
 bool can_reach(const Context& context, const FoundBlock& block) {
   const SpinGuard guard(block.cache->lock);
-  const std::vector<int>& peers = block.cache->peers;
-  return block.context->device() == context.device() ||
-         std::find(peers.begin(), peers.end(), context.device()) != peers.end();
+  const auto is_on_its_device = [&](const auto& other) {
+    return other->device() == context.device();
+  };
+  const auto& peers = block.cache->peers;
+  return is_on_its_device(block.context) ||
+         std::any_of(peers.begin(), peers.end(), is_on_its_device);
 }
 
 }  // namespace
@@ -50,8 +56,8 @@ void enable_peer_access(int device_number, int peer) {
     const WorkScope scope(cache.context->handle());
     cache.backend->enable_peer(*peer_context);
     const SpinGuard guard(cache.lock);
-    std::erase(cache.peers, peer);
-    cache.peers.push_back(peer);
+    std::erase(cache.peers, peer_context);
+    cache.peers.push_back(peer_context);
   });
 }
 
@@ -88,6 +94,9 @@ std::shared_ptr<Loan> lend(uint64_t address) {
   const Block block = *live_block(cache, address);
   if (const Notes* notes = cache.notes.find(&block); notes != nullptr && notes->loan) {
     return notes->loan;
+  }
+  if (cache.is_paused && !is_left_alone(cache.notes.find(&block))) {
+    fail(VRAM_ERROR_INVALID_ARGUMENT, "the block is paused: resume it before exporting it");
   }
   guard.unlock();
   auto loan =

@@ -1,12 +1,16 @@
 #include "allocator/registry.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <pthread.h>
 
 #include <cstdlib>
 #include <memory>
 
 #include "allocator/callbacks.h"
+#include "allocator/listeners.h"
 #include "allocator/trim.h"
+#include "backend/vmm_probe.h"
+#include "backend/whole_backend.h"
 #include "base/error.h"
 #include "base/gate.h"
 #include "base/log.h"
@@ -45,27 +49,58 @@ constinit int device_count = 0;
   });
 }
 
-void open_cache(Cache& cache, const std::shared_ptr<Context>& context) {
+BackendChoice backend_for(Cache& cache, Context& context) {
+  const std::shared_ptr<const Options> options = current_options();
+  const Ground ground{cache.heap, cache.lock, cache.budget, context};
+  if (cache.is(Purpose::Kind::kSpill)) return choose_host_backend(ground, *options);
+  if (cache.is(Purpose::Kind::kWhole)) {
+    return {std::make_unique<WholeBackend>(ground, options->min_handle),
+            "each cudaMalloc block is a driver allocation of its own"};
+  }
+  if (options->spill != 0) require_host_vmm(context.device());
+  return choose_backend(ground, *options);
+}
+
+// `main` is the cache itself if it is to be the context's main one.
+void open_cache(Cache& cache, Cache& main, const std::shared_ptr<Context>& context) {
   const WorkScope scope(context->handle());
+  if (listeners.on_device_used != nullptr) listeners.on_device_used(cache.device);
   auto whole_context = std::make_shared<Stream>();
   whole_context->cache = &cache;
   whole_context->context = context;
   whole_context->is_whole_context = true;
-  BackendChoice choice =
-      choose_backend({cache.heap, cache.lock, cache.device.budget, *context}, *current_options());
+  BackendChoice choice = backend_for(cache, *context);
   log(LogLevel::kInfo, "device {}: backend {}, because {}", context->device(),
       backend_name(choice.backend->kind()), choice.reason);
 
+  // A side cache starts with what its main cache has been told.
+  absl::Cleanup undo = [&] { choice.backend->abandon(); };
+  std::vector<std::shared_ptr<Context>> peers = main.peers;
+  std::erase_if(peers, [](const auto& peer) { return !peer->is_alive(); });
+  for (const auto& peer : peers) choice.backend->enable_peer(*peer);
+  std::vector<Announcement> announcements;
+  {
+    const SpinGuard guard(main.lock);
+    for (const Announcement& one : main.captures.announcements) {
+      announcements.push_back({one.handle});
+    }
+  }
+
   const SpinGuard guard(cache.lock);
   cache.streams.add(whole_context, cache.heap);
+  std::move(undo).Cancel();
   cache.whole_context = std::move(whole_context);
   cache.backend = std::move(choice.backend);
   cache.backend_reason = std::move(choice.reason);
+  cache.peers = std::move(peers);
+  cache.captures.announcements = std::move(announcements);
+  cache.main = &main;
   cache.context = context;
 }
 
 void close_cache(Cache& cache) {
   log(LogLevel::kInfo, "device {}: its context was reset or destroyed", cache.device.ordinal);
+  if (listeners.on_cache_closing != nullptr) listeners.on_cache_closing(cache);
   {
     const SpinGuard guard(cache.lock);
     for (const Notes& notes : cache.notes.all()) {
@@ -74,7 +109,7 @@ void close_cache(Cache& cache) {
   }
   for (const Hold& hold : cache.holds) announce_release(cache, hold);
   cache.backend->abandon();
-  cache.device.budget.refund(cache.heap.usage().reserved.current + cache.backend->stranded_bytes());
+  cache.budget.refund(cache.backend->held_bytes());
 
   // These may own events of other contexts, so they are destroyed after the lock is let go.
   const std::lock_guard capture_guard(cache.captures.mutex);
@@ -98,19 +133,43 @@ void close_cache(Cache& cache) {
   cache.notes = {};
   cache.counters = {};
   cache.has_unordered_frees = false;
+  cache.is_paused = false;
+  cache.side = cache.earlier_peak = {};
   cache.whole_context = nullptr;
   cache.backend = nullptr;
   std::destroy_at(&cache.heap);
   std::construct_at(&cache.heap);
 }
 
-Cache& vacant_cache(Device& device) {
+Cache& vacant_cache(Device& device, Purpose purpose) {
   std::atomic<Cache*>* link = &first_cache;
   for (Cache* cache = *link; cache != nullptr; link = &cache->next, cache = *link) {
-    if (&cache->device == &device && cache->context == nullptr) return *cache;
+    if (&cache->device == &device && cache->purpose == purpose && cache->context == nullptr) {
+      return *cache;
+    }
   }
-  *link = new Cache(device);
+  *link = new Cache(device, purpose);
   return *link->load();
+}
+
+Cache* find_side_cache(const Context& context, Purpose purpose) {
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    if (cache->purpose != purpose) continue;
+    const SpinGuard guard(cache->lock);
+    if (cache->context.get() == &context && !cache->is_paused) return cache;
+  }
+  return nullptr;
+}
+
+// The option is refused when it is set, not when a job has come to depend on it.
+void require_spill_support() {
+  start_driver();
+  bool is_any_used = false;
+  for_each_device(VRAM_ALL_DEVICES, [&](const Device& device) {
+    require_host_vmm(device.ordinal);
+    is_any_used = true;
+  });
+  if (!is_any_used) require_host_vmm(device_at(0).ordinal);
 }
 
 }  // namespace
@@ -122,7 +181,7 @@ std::shared_mutex& uses_mutex() {
 
 Cache* find_cache(const Context& context) {
   for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
-    if (cache->device.ordinal != context.device()) continue;
+    if (cache->device.ordinal != context.device() || !cache->is(Purpose::Kind::kMain)) continue;
     const SpinGuard guard(cache->lock);
     if (cache->context.get() == &context) return cache;
   }
@@ -134,7 +193,7 @@ void start_driver() {
   if (is_started) return;
   const std::lock_guard guard(registry_mutex);
   if (is_started) return;
-  current_options();
+  listeners.prepare_for(*current_options());
   load_driver();
   cu.device_get_count(&device_count);
   // Registered after the driver's own handlers, so it runs before them.
@@ -167,12 +226,38 @@ Cache& cache_for(const std::shared_ptr<Context>& context) {
     for_each_open_cache(device, [](Cache&) {});
     cache = find_cache(*context);
     if (cache == nullptr) {
-      cache = &vacant_cache(device);
-      open_cache(*cache, context);
+      cache = &vacant_cache(device, {});
+      open_cache(*cache, *cache, context);
     }
   }
   device.recent = cache;
   return *cache;
+}
+
+Cache& cache_beside(Cache& main, Purpose purpose) {
+  std::unique_lock guard(main.lock);
+  if (purpose == Purpose{Purpose::Kind::kApart} && !main.is_paused) return main;
+  const std::shared_ptr<Context> context = main.context;
+  guard.unlock();
+  if (Cache* cache = find_side_cache(*context, purpose)) return *cache;
+
+  const std::lock_guard turn_guard(main.device.turn);
+  const std::lock_guard registry_guard(registry_mutex);
+  const std::lock_guard device_guard(main.device.mutex);
+  if (Cache* cache = find_side_cache(*context, purpose)) return *cache;
+  Cache& cache = vacant_cache(main.device, purpose);
+  open_cache(cache, main, context);
+  return cache;
+}
+
+std::vector<Cache*> caches_with(Cache& main) {
+  std::vector<Cache*> caches = {&main};
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    if (cache->is(Purpose::Kind::kMain)) continue;
+    const SpinGuard guard(cache->lock);
+    if (cache->main == &main && cache->context != nullptr) caches.push_back(cache);
+  }
+  return caches;
 }
 
 void for_each_open_cache(Device& device, absl::FunctionRef<void(Cache&)> visit) {
@@ -195,6 +280,8 @@ void for_each_device(int ordinal, absl::FunctionRef<void(Device&)> visit) {
 }
 
 void configure(std::string_view settings) {
+  const uint64_t spill = current_options()->spill;
+  if (spill == 0 && with_settings(*current_options(), settings).spill != 0) require_spill_support();
   std::unique_lock registry_guard(registry_mutex);
   const std::shared_ptr<const Options> before = current_options();
   const Options after = with_settings(*before, settings);
@@ -209,8 +296,10 @@ void configure(std::string_view settings) {
       });
     });
   }
+  listeners.prepare_for(after);
   set_options(after);
   registry_guard.unlock();
+  if (listeners.on_limits_changed != nullptr) listeners.on_limits_changed();
   if (after.limit == before->limit && after.headroom == before->headroom) return;
   try {
     for_each_device(VRAM_ALL_DEVICES, [&](Device& device) { trim_to_limit(device, after); });

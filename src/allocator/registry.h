@@ -30,11 +30,23 @@ Device& device_at(int ordinal);
 // Keeps streams from being unregistered or announced while a free goes through its recorded uses.
 std::shared_mutex& uses_mutex();
 
-// Null if the context has none.
+// The context's main cache, or null if it has none.
 Cache* find_cache(const Context& context);
 
-// Opens the context's cache on first use.
+// Opens the context's main cache on first use.
 Cache& cache_for(const std::shared_ptr<Context>& context);
+
+// The cache beside `main` that serves `purpose` and is not paused, opened if need be. For kApart
+// with no tag that is `main` itself, unless it is paused.
+Cache& cache_beside(Cache& main, Purpose purpose);
+
+// The cache for this thread's ordinary requests, as its tags have it.
+inline Cache& tagged_cache(Cache& main) {
+  return cache_beside(main, {Purpose::Kind::kApart, current_pausable_tag()});
+}
+
+// `main` and its side caches.
+std::vector<Cache*> caches_with(Cache& main);
 
 // Visits the caches of a device whose contexts are alive, and closes the others. The device's mutex
 // must be held.

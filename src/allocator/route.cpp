@@ -43,11 +43,11 @@ std::shared_ptr<Stream> stream_for(const Route& route) {
   stream->handle = route.handle;
   stream->context = route.context;
   stream->is_guest = route.context != cache.context;
-  stream->update_warmth();
   // Made now, so that its first free is as warm as any other.
   stream->markers.push_back({std::make_unique<Event>(route.context)});
 
   const SpinGuard insert_guard(cache.lock);
+  cache.update_warmth(*stream);
   if (cache.streams.find(key) == nullptr) cache.streams.add(stream, cache.heap);
   return cache.streams.find(key);
 }
@@ -117,9 +117,10 @@ Route::Route(Cache& owner, const StreamName& name, std::shared_ptr<Context> stre
     stream->was_capturing = is_in_capture();
     stream->update_warmth();
   }
-  const bool may_end_capture = mode == StreamMode::kOrdered && cache.captures.open_count != 0;
+  const bool may_end_capture = mode == StreamMode::kOrdered && cache.main->captures.open_count != 0;
   guard.unlock();
-  if (may_end_capture) note_capture_over(cache, handle);
+  if (!may_end_capture) return;
+  for (Cache* each : caches_with(*cache.main)) note_capture_over(*each, handle);
 }
 
 }  // namespace vram

@@ -15,10 +15,13 @@ struct StreamName {
   bool is_none = false;
   bool is_brought = true;  // by this call, so that no other thread begins a capture on it meanwhile
 
+  bool is_finished = false;  // of a free with no stream: the caller has waited for all work
+
   static StreamName raw(CUstream stream) { return {.handle = stream}; }
   static StreamName of(Stream* stream) { return {stream->handle.value, stream}; }
   static StreamName recorded(CUstream stream) { return {.handle = stream, .is_brought = false}; }
   static StreamName none() { return {.is_none = true}; }
+  static StreamName finished() { return {.is_none = true, .is_finished = true}; }
 };
 
 enum class StreamMode : uint8_t {
@@ -34,7 +37,7 @@ enum class StreamMode : uint8_t {
 std::shared_ptr<Context> context_of(const StreamName& name, int device,
                                     const std::shared_ptr<Context>& usual = nullptr);
 
-// The cache that serves requests on a named stream. Throws if that is not on `device`.
+// The main cache of a named stream's context. Throws if that is not on `device`.
 Cache& cache_of(const StreamName& name, int device);
 
 // Keeps the stream's context current while it lives. No lock may be held when it is made.

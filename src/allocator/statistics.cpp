@@ -1,40 +1,16 @@
 #include "allocator/statistics.h"
 
-#include <spdlog/fmt/ranges.h>
-
 #include <algorithm>
-#include <array>
+#include <map>
 
 #include "allocator/reclaim.h"
 #include "allocator/registry.h"
+#include "allocator/trim.h"
 #include "base/error.h"
 #include "base/settings.h"
 
 namespace vram {
 namespace {
-
-template <typename Member>
-struct Field {
-  const char* name;
-  Member vram_stats::*member;
-};
-
-constexpr auto kGauges = std::to_array<Field<vram_gauge>>({{"requested", &vram_stats::requested},
-                                                           {"allocated", &vram_stats::allocated},
-                                                           {"reserved", &vram_stats::reserved},
-                                                           {"cached", &vram_stats::cached},
-                                                           {"pending", &vram_stats::pending},
-                                                           {"pooled", &vram_stats::pooled},
-                                                           {"pinned", &vram_stats::pinned}});
-constexpr auto kCounts =
-    std::to_array<Field<uint64_t>>({{"live_blocks", &vram_stats::live_blocks},
-                                    {"hits", &vram_stats::hits},
-                                    {"misses", &vram_stats::misses},
-                                    {"failures", &vram_stats::failures},
-                                    {"driver_calls", &vram_stats::driver_calls},
-                                    {"host_waits", &vram_stats::host_waits},
-                                    {"stream_waits", &vram_stats::stream_waits},
-                                    {"pages_moved", &vram_stats::pages_moved}});
 
 vram_gauge gauge(uint64_t current, uint64_t peak) { return {current, std::max(current, peak)}; }
 vram_gauge gauge(const Gauge& from) { return gauge(from.current, from.peak); }
@@ -93,69 +69,70 @@ vram_stats stats_of(Cache& cache) {
       with_counters(cache.counters, cache.streams.allocations() + cache.heap.clean().allocations);
   stats.driver_calls = backend.driver_calls();
   stats.pages_moved = backend.pages_moved();
-  stats.requested = gauge(usage.requested);
-  stats.allocated = gauge(usage.allocated);
-  stats.reserved = gauge(usage.reserved.current + backend.stranded_bytes(), usage.reserved.peak);
-  stats.cached = gauge(usage.cached(), usage.peak_cached);
+  // A main cache's peaks include those of its side caches.
+  const LiveBytes peak = cache.main == &cache ? cache.live_peak() : LiveBytes{};
+  stats.requested = {usage.requested.current, peak.requested};
+  stats.allocated = {usage.allocated.current, peak.allocated};
   stats.pending = gauge(usage.pending.current + backend.stranded_bytes(), usage.pending.peak);
   stats.pooled = gauge(usage.pooled);
-  stats.pinned = gauge(usage.pinned(), usage.peak_pinned);
+  cache.heap.for_each_cache_pool(
+      [&](const Pool& pool) { stats.live_blocks += pool.allocations - pool.frees; });
+  if (cache.is(Purpose::Kind::kSpill)) {
+    stats.spilled = gauge(usage.in_use() + backend.stranded_bytes(), usage.allocated.peak);
+    stats.spills = stats.hits + stats.misses;
+    return stats;
+  }
+  stats.reserved = gauge(backend.held_bytes(), usage.reserved.peak);
+  stats.cached = gauge(usage.cached(), usage.peak_cached);
+  stats.paused.current = backend.paused_bytes();
+  // No request can have the idle bytes of a paused cache.
+  stats.pinned = gauge(cache.is_paused ? usage.cached() : usage.pinned(), usage.peak_pinned);
+  if (cache.is_paused) return stats;
   cache.heap.for_each_cache_pool([&](const Pool& pool) {
-    stats.live_blocks += pool.allocations - pool.frees;
     stats.largest_block = std::max(stats.largest_block, largest_idle(pool));
   });
   return stats;
+}
+
+void add(vram_stats& sum, const vram_stats& stats) {
+  for (const auto& [name, member] : kGauges) {
+    (sum.*member).current += (stats.*member).current;
+    (sum.*member).peak += (stats.*member).peak;
+  }
+  for (const auto& [name, member] : kCounts) sum.*member += stats.*member;
+  if (stats.largest_block <= sum.largest_block) return;
+  sum.largest_block = stats.largest_block;
+  sum.fragmentation = stats.fragmentation;
+}
+
+// The device's mutex must be held, or the process be exiting.
+vram_stats sum_of_caches(Device& device) {
+  vram_stats sum{};
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    if (&cache->device != &device) continue;
+    const SpinGuard guard(cache->lock);
+    if (cache->context != nullptr) add(sum, stats_of(*cache));
+  }
+  sum.reserved = gauge(sum.reserved.current, std::min(sum.reserved.peak, device.peak_reserved));
+  sum.paused = gauge(sum.paused.current, device.peak_paused);
+  return sum;
 }
 
 // Ends the holds that are over, so that nothing reads as pending that is not.
 void bring_up_to_date(Cache& cache) {
   {
     const SpinGuard guard(cache.lock);
-    if (cache.holds.empty() && cache.captures.all.empty()) return;
+    if (cache.holds.empty() && cache.captures.all.empty() && !cache.is_paused) return;
   }
+  if (cache.is_paused) return release_finished(cache, {}, 0);
   const WorkScope scope(cache.context->handle());
   reclaim(cache, {});
-}
-
-std::string json_members(const vram_stats& stats) {
-  std::string json;
-  for (const auto& [name, member] : kGauges) {
-    json += formatted(R"("{}":{{"current":{},"peak":{}}},)", name, (stats.*member).current,
-                      (stats.*member).peak);
-  }
-  for (const auto& [name, member] : kCounts) json += formatted(R"("{}":{},)", name, stats.*member);
-  return json + formatted(R"("largest_block":{},"fragmentation":{})", stats.largest_block,
-                          stats.fragmentation);
-}
-
-// Empty for a device that is not in use.
-std::string device_json(Device& device) {
-  const vram_stats stats = device_stats(device);
-  const char* backend = nullptr;
-  std::vector<std::pair<uint64_t, vram_stats>> streams;
-  const std::lock_guard device_guard(device.mutex);
-  for_each_open_cache(device, [&](Cache& cache) {
-    backend = backend_name(cache.backend->kind());
-    const SpinGuard guard(cache.lock);
-    for (const auto& stream : cache.streams.all()) {
-      if (!stream->is_whole_context) streams.emplace_back(stream->key.id, stats_of(cache, *stream));
-    }
-  });
-  if (backend == nullptr) return {};
-  std::vector<std::string> parts;
-  parts.reserve(streams.size());
-  for (const auto& [id, of_stream] : streams) {
-    parts.push_back(formatted(R"({{"stream_id":{},{}}})", id, json_members(of_stream)));
-  }
-  return formatted(R"({{"device":{},"backend":"{}",{},"streams":[{}]}})", device.ordinal, backend,
-                   json_members(stats), fmt::join(parts, ","));
 }
 
 }  // namespace
 
 vram_stats device_stats(Device& device) {
   const std::shared_ptr<const Options> options = current_options();
-  vram_stats sum{};
   uint64_t available = 0;
   uint64_t page = 1;
   const std::lock_guard device_guard(device.mutex);
@@ -164,19 +141,18 @@ vram_stats device_stats(Device& device) {
     const WorkScope scope(cache.context->handle());
     available = device.budget.room(*options).available;
     page = cache.backend->page();
-    const SpinGuard guard(cache.lock);
-    const vram_stats stats = stats_of(cache);
-    for (const auto& [name, member] : kGauges) {
-      (sum.*member).current += (stats.*member).current;
-      (sum.*member).peak += (stats.*member).peak;
-    }
-    for (const auto& [name, member] : kCounts) sum.*member += stats.*member;
-    sum.largest_block = std::max(sum.largest_block, stats.largest_block);
   });
+  vram_stats sum = sum_of_caches(device);
   // Whole idle handles can be moved together, and whole idle segments traded for one.
   const uint64_t movable = sum.cached.current - sum.pinned.current;
   sum.fragmentation = fragmentation(std::max(sum.largest_block, movable), sum.cached.current);
   sum.largest_block = std::max(sum.largest_block, round_down(available + movable, page));
+  return sum;
+}
+
+vram_stats last_stats(Device& device) {
+  vram_stats sum = sum_of_caches(device);
+  sum.largest_block = 0;
   return sum;
 }
 
@@ -187,18 +163,22 @@ vram_stats stream_stats(Device& device, CUstream stream) {
     const std::lock_guard device_guard(device.mutex);
     for_each_open_cache(device, [&](Cache& open) {
       bring_up_to_date(open);
-      cache = &open;
+      cache = open.main;
     });
     if (cache == nullptr) return {};
     context = context_of(StreamName::raw(stream), device.ordinal, cache->context);
     // A stream of another device may have freed blocks here, as a guest.
     for_each_open_cache(device, [&](Cache& open) {
-      if (open.context == context) cache = &open;
+      if (open.context == context) cache = open.main;
     });
   }
-  const Route route(*cache, StreamName::raw(stream), context);
-  const SpinGuard guard(cache->lock);
-  return route.stream ? stats_of(*cache, *route.stream) : vram_stats{};
+  vram_stats sum{};
+  for (Cache* each : caches_with(*cache)) {
+    const Route route(*each, StreamName::raw(stream), context);
+    const SpinGuard guard(each->lock);
+    if (route.stream) add(sum, stats_of(*each, *route.stream));
+  }
+  return sum;
 }
 
 void reset_peaks(Device& device) {
@@ -206,20 +186,38 @@ void reset_peaks(Device& device) {
   for_each_open_cache(device, [](Cache& cache) {
     const SpinGuard guard(cache.lock);
     cache.heap.reset_peaks();
+    cache.earlier_peak = {};
     for (const auto& stream : cache.streams.all()) stream->peak_pinned = 0;
   });
+  device.peak_reserved = device.budget.reserved();
+  device.peak_paused = 0;
 }
 
-std::string stats_json() {
-  std::vector<std::string> parts;
-  for_each_device(VRAM_ALL_DEVICES, [&](Device& device) { parts.push_back(device_json(device)); });
-  std::erase(parts, "");
-  return formatted(R"({{"version":1,"devices":[{}]}})", fmt::join(parts, ","));
+std::vector<std::pair<uint64_t, vram_stats>> stats_by_stream(Device& device) {
+  std::map<uint64_t, vram_stats> sums;
+  const std::lock_guard device_guard(device.mutex);
+  for_each_open_cache(device, [&](Cache& cache) {
+    const SpinGuard guard(cache.lock);
+    for (const auto& stream : cache.streams.all()) {
+      if (!stream->is_whole_context) add(sums[stream->key.id], stats_of(cache, *stream));
+    }
+  });
+  return {sums.begin(), sums.end()};
+}
+
+const char* backend_in_use(Device& device) {
+  const char* name = nullptr;
+  const std::lock_guard device_guard(device.mutex);
+  for_each_open_cache(device, [&](const Cache& cache) {
+    if (cache.is(Purpose::Kind::kMain)) name = backend_name(cache.backend->kind());
+  });
+  return name;
 }
 
 void check_device(Device& device) {
   const std::lock_guard device_guard(device.mutex);
   uint64_t reserved = 0;
+  const uint64_t charged = device.budget.reserved() + device.spill_budget.reserved();
   for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
     if (&cache->device != &device || cache->context == nullptr) continue;
     const SpinGuard guard(cache->lock);
@@ -230,11 +228,10 @@ void check_device(Device& device) {
       fail(VRAM_ERROR_CORRUPTION, "{} bytes are pending, but {} are held",
            cache->heap.usage().pending.current, held);
     }
-    reserved += cache->heap.usage().reserved.current + cache->backend->stranded_bytes();
+    reserved += cache->backend->held_bytes();
   }
-  if (reserved != device.budget.reserved()) {
-    fail(VRAM_ERROR_CORRUPTION, "{} bytes are reserved, but the budget says {}", reserved,
-         device.budget.reserved());
+  if (reserved != charged) {
+    fail(VRAM_ERROR_CORRUPTION, "{} bytes are reserved, but the budget says {}", reserved, charged);
   }
 }
 

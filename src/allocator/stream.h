@@ -70,6 +70,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
   bool is_whole_context = false;  // stands for all of them, for frees that name no stream
   bool was_capturing = false;     // when its handle was last seen
   bool is_gone = false;           // its context died while it was registered
+  bool is_kept_cold = false;      // its cache is paused, or a side cache
   int announcements = 0;
   int registrations = 0;
   std::shared_ptr<Stream> self;  // while registered
@@ -82,7 +83,8 @@ struct Stream : std::enable_shared_from_this<Stream> {
   uint64_t peak_pinned = 0;
 
   void update_warmth() {
-    takes_warm_calls = !is_guest && !was_capturing && !is_gone && announcements == 0;
+    takes_warm_calls =
+        !is_guest && !was_capturing && !is_gone && !is_kept_cold && announcements == 0;
   }
 
   // The newest marker, or the next that no other thread is recording; or the count if all are.

@@ -63,9 +63,38 @@ void trim_cache(Cache& cache, std::unique_lock<std::mutex>& device_guard,
 
 }  // namespace
 
+void empty_cache(Cache& cache, std::unique_lock<std::mutex>& device_guard) {
+  const Usage& usage = cache.heap.usage();
+  trim_cache(cache, device_guard, [&] { return usage.cached() + usage.pending.current; });
+}
+
+void release_finished(Cache& cache, const Polling& polling, uint64_t bytes) {
+  const WorkScope scope(cache.context->handle());
+  reclaim(cache, polling);
+  std::unique_lock guard(cache.lock);
+  sweep_finished(cache, cache.heap.clean());
+  const Releasing releasing = releasing_now(cache, polling.caller);
+  guard.unlock();
+  if (releasing == Releasing::kNever) return;
+  if (cache.is_paused) cache.backend->tidy(false);
+  cache.backend->release(bytes);
+}
+
+uint64_t release_idle(Device& device, uint64_t bytes) {
+  const std::lock_guard device_guard(device.mutex);
+  const uint64_t before = device.budget.reserved();
+  const auto released = [&] { return saturating_sub(before, device.budget.reserved()); };
+  for_each_open_cache(device, [&](Cache& cache) {
+    if (cache.is(Purpose::Kind::kSpill) || released() >= bytes) return;
+    release_finished(cache, {}, bytes - released());
+  });
+  return released();
+}
+
 void trim(Device& device, uint64_t keep_bytes) {
   std::unique_lock device_guard(device.mutex);
   for_each_open_cache(device, [&](Cache& cache) {
+    if (cache.is(Purpose::Kind::kSpill) || cache.is_paused) return empty_cache(cache, device_guard);
     const Usage& usage = cache.heap.usage();
     const auto idle = [&] { return usage.cached() + usage.pending.current; };
     trim_cache(cache, device_guard, [&] { return saturating_sub(idle(), keep_bytes); });
@@ -77,6 +106,7 @@ void trim(Device& device, uint64_t keep_bytes) {
 void trim_to_limit(Device& device, const Options& options) {
   std::unique_lock device_guard(device.mutex);
   for_each_open_cache(device, [&](Cache& cache) {
+    if (cache.is(Purpose::Kind::kSpill)) return;
     const Budget& budget = device.budget;
     const WorkScope scope(cache.context->handle());
     const uint64_t ours_or_free = budget.reserved() + budget.room(options).device_free;

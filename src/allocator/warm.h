@@ -1,15 +1,15 @@
 // The warm path: constant time, no host allocation, no memory-changing driver call. Each function
 // either does all of its job or changes nothing, and leaves the rest and all errors to allocate.h
-// and free.h.
+// and free.h. The caller has found the gate open.
 #pragma once
 
 #include "allocator/cache.h"
 #include "allocator/registry.h"
-#include "base/gate.h"
+#include "backend/whole_backend.h"
 
 namespace vram::warm {
 
-inline bool is_ordinary(uint64_t bytes) { return gate::is_open() && bytes - 1 < kLargestRequest; }
+inline bool is_ordinary(uint64_t bytes) { return bytes - 1 < kLargestRequest; }
 
 inline uint64_t address_of(const Block* block) { return block != nullptr ? block->address : 0; }
 
@@ -22,7 +22,6 @@ inline uint64_t allocate(Stream& stream, uint64_t bytes) {
 }
 
 inline bool free(Stream& stream, uint64_t address) {
-  if (!gate::is_open()) return false;
   Cache& cache = *stream.cache;
   const SpinGuard guard(cache.lock);
   if (!stream.takes_warm_calls ||
@@ -83,7 +82,7 @@ inline bool free(Cache& cache, const StreamKey& key, CUstream handle, uint64_t a
 inline bool free(CUstream handle, uint64_t address) {
   Cache* first = first_cache.load(std::memory_order_acquire);
   StreamKey key;
-  if (first == nullptr || !gate::is_open() || !identify(handle, key)) return false;
+  if (first == nullptr || !identify(handle, key)) return false;
   if (first->next.load(std::memory_order_relaxed) == nullptr) {
     return free(*first, key, handle, address);
   }
@@ -91,16 +90,72 @@ inline bool free(CUstream handle, uint64_t address) {
   thread_local constinit Cache* last = nullptr;
   if (last != nullptr && free(*last, key, handle, address)) return true;
   for (Cache* cache = first; cache != nullptr; cache = cache->next) {
-    if (cache == last || !free(*cache, key, handle, address)) continue;
+    if (cache == last || !cache->is(Purpose::Kind::kMain) || !free(*cache, key, handle, address))
+      continue;
     last = cache;
     return true;
   }
   return false;
 }
 
+// With no stream there is no id to show that the context lives, so the driver is asked. `act` runs
+// with the lock held, on the cache of this kind for the thread's current context.
+template <typename Act>
+bool in_current_context(Purpose::Kind kind, Act act) {
+  CUcontext handle = nullptr;
+  if (first_cache.load(std::memory_order_acquire) == nullptr ||
+      cu.ctx_get_current.attempt(&handle) != CUDA_SUCCESS) {
+    return false;
+  }
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    if (!cache->is(kind)) continue;
+    std::unique_lock guard(cache->lock);
+    if (cache->context == nullptr || cache->context->handle() != handle) continue;
+    const std::shared_ptr<Context> context = cache->context;
+    guard.unlock();
+    if (!context->is_surely_alive()) return false;
+    guard.lock();
+    if (cache->context != context || cache->is_paused || !act(*cache)) return false;
+    cache->tell_main();
+    return true;
+  }
+  return false;
+}
+
+inline uint64_t allocate_unordered(int device, uint64_t bytes) {
+  uint64_t address = 0;
+  in_current_context(Purpose::Kind::kMain, [&](Cache& cache) {
+    if (cache.device.ordinal != device || !is_ordinary(bytes)) return false;
+    address = address_of(cache.heap.try_allocate(cache.heap.clean(), bytes));
+    return address != 0;
+  });
+  return address;
+}
+
+inline uint64_t allocate_whole(int device, uint64_t bytes) {
+  uint64_t address = 0;
+  in_current_context(Purpose::Kind::kWhole, [&](Cache& cache) {
+    if (cache.device.ordinal != device || !is_ordinary(bytes)) return false;
+    Block* block = static_cast<const WholeBackend&>(*cache.backend).find(whole_size_for(bytes));
+    if (block == nullptr) return false;
+    cache.heap.claim(block);
+    cache.heap.allocate_whole(block, bytes, cache.heap.clean());
+    address = block->address;
+    return true;
+  });
+  return address;
+}
+
+inline bool free_finished(uint64_t address) {
+  const auto act = [&](Cache& cache) {
+    return cache.heap.try_free(address, cache.heap.clean(), 0);
+  };
+  return in_current_context(Purpose::Kind::kWhole, act) ||
+         in_current_context(Purpose::Kind::kMain, act);
+}
+
 // Says whether it noted the use. Allocates only while there are more such blocks than ever before.
 inline bool record_use(Stream& stream, uint64_t address) {
-  if (!gate::is_open()) return false;
   Cache& cache = *stream.cache;
   const SpinGuard guard(cache.lock);
   Block* block = cache.heap.find_live(address);

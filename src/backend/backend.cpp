@@ -42,4 +42,10 @@ BackendChoice choose_backend(const Ground& ground, const Options& options) {
           : "the device passed a probe of the virtual memory calls, so idle pages can be moved"};
 }
 
+BackendChoice choose_host_backend(const Ground& ground, const Options& options) {
+  return {std::make_unique<VmmBackend>(ground, probe_host_vmm(ground.context.device()),
+                                       options.min_handle),
+          "the device is full, and the spill option allows host memory"};
+}
+
 }  // namespace vram

@@ -88,6 +88,12 @@ class Backend {
   uint64_t pages_moved() const { return pages_moved_; }
   // Memory that has left the heap, but that the driver has so far refused to take back.
   uint64_t stranded_bytes() const { return stranded_bytes_; }
+  // Memory that the heap counts as reserved, but that has no pages.
+  uint64_t paused_bytes() const { return paused_bytes_; }
+  // What the budget has been charged for.
+  uint64_t held_bytes() const {
+    return heap_.usage().reserved.current + stranded_bytes_ - paused_bytes_;
+  }
 
  protected:
   Backend(const Ground& ground, uint64_t page)
@@ -118,6 +124,7 @@ class Backend {
   uint64_t driver_calls_ = 0;
   uint64_t pages_moved_ = 0;
   uint64_t stranded_bytes_ = 0;
+  uint64_t paused_bytes_ = 0;
 };
 
 struct BackendChoice {
@@ -127,5 +134,8 @@ struct BackendChoice {
 
 // Throws if the options name a backend that the device cannot run.
 BackendChoice choose_backend(const Ground& ground, const Options& options);
+
+// Host memory that the device can address. Throws if it cannot.
+BackendChoice choose_host_backend(const Ground& ground, const Options& options);
 
 }  // namespace vram

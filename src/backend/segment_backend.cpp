@@ -28,12 +28,7 @@ Block* SegmentBackend::provide(const Need& need) {
   const uint64_t least = round_up(need.size, page_);
   const uint64_t shared = round_up(kSharedSegment, page_);
   const uint64_t wanted = need.arena == Arena::kLarge && need.size < shared / 2 ? shared : least;
-  if (need.releasing == Releasing::kFreely) {
-    std::unique_lock guard(lock_);
-    const uint64_t excess = thrift_.bytes_to_recycle(heap_, need.size, wanted);
-    guard.unlock();
-    release(excess);
-  }
+  recycle_for(need, wanted);
   const Room room = make_room(least, need);
   {
     const SpinGuard guard(lock_);
@@ -41,17 +36,27 @@ Block* SegmentBackend::provide(const Need& need) {
     heap_.set_split_rule({room.ceiling, std::max(shared, cheap_to_pin)});
   }
   const uint64_t alignment = alignment_in(need.arena);
-  Block* block = nullptr;
   if (wanted > least && wanted <= room.available / kRoomPerSharedSegment) {
-    block = add_segment(wanted, alignment, need.arena, false);
+    if (Block* block = add_segment(wanted, alignment, need.arena, false)) return block;
   }
-  if (block == nullptr && room.allowed >= least) {
-    block = add_segment(least, alignment, need.arena, false);
-  }
+  return add_segment_by_all_means(need, least, alignment, room);
+}
+
+void SegmentBackend::recycle_for(const Need& need, uint64_t growth) {
+  if (need.releasing != Releasing::kFreely) return;
+  std::unique_lock guard(lock_);
+  const uint64_t excess = thrift_.bytes_to_recycle(heap_, need.size, growth);
+  guard.unlock();
+  release(excess);
+}
+
+Block* SegmentBackend::add_segment_by_all_means(const Need& need, uint64_t size, uint64_t alignment,
+                                                const Room& room) {
+  Block* block = room.allowed >= size ? add_segment(size, alignment, need.arena, false) : nullptr;
   // The driver may need more than it hands out, or another process may have come first.
-  if (block == nullptr && room.available >= least && need.releasing != Releasing::kNever &&
+  if (block == nullptr && room.available >= size && need.releasing != Releasing::kNever &&
       release(UINT64_MAX) != 0) {
-    block = add_segment(least, alignment, need.arena, false);
+    block = add_segment(size, alignment, need.arena, false);
   }
   return block;
 }
@@ -101,28 +106,33 @@ uint64_t SegmentBackend::releasable_bytes() {
   return bytes;
 }
 
-// The largest: it takes the fewest calls, and would pin the most if it were split.
-Block* SegmentBackend::claim_segment_to_release() {
+// The largest, which come last: they take the fewest calls, and would pin the most if split.
+std::vector<Block*> SegmentBackend::claim_segments_to_release(uint64_t bytes) {
+  if (bytes == 0) return {};
   const SpinGuard guard(lock_);
-  const std::vector<Block*> blocks = releasable_segments();
-  if (blocks.empty()) return nullptr;
-  Block* best = *std::max_element(blocks.begin(), blocks.end(),
-                                  [](const Block* a, const Block* b) { return a->size < b->size; });
-  heap_.claim(best);
-  return best;
+  std::vector<Block*> blocks = releasable_segments();
+  std::stable_sort(blocks.begin(), blocks.end(),
+                   [](const Block* a, const Block* b) { return a->size > b->size; });
+  size_t count = 0;
+  for (; count < blocks.size() && bytes != 0; ++count) {
+    heap_.claim(blocks[count]);
+    bytes = saturating_sub(bytes, blocks[count]->size);
+  }
+  blocks.resize(count);
+  std::reverse(blocks.begin(), blocks.end());
+  return blocks;
 }
 
 uint64_t SegmentBackend::release(uint64_t bytes) {
+  std::vector<Block*> blocks = claim_segments_to_release(bytes);
+  const absl::Cleanup put_back_the_rest = [&] {
+    const SpinGuard guard(lock_);
+    for (Block* block : blocks) heap_.file(block, heap_.clean(), 0);
+  };
   uint64_t released = 0;
-  while (released < bytes) {
-    Block* block = claim_segment_to_release();
-    if (block == nullptr) break;
-    absl::Cleanup put_back = [&] {
-      const SpinGuard guard(lock_);
-      heap_.file(block, heap_.clean(), 0);
-    };
+  for (; !blocks.empty(); blocks.pop_back()) {
+    Block* block = blocks.back();
     give_back(heap_.segment_of(block).extent_at(block->address)->handle, false);
-    std::move(put_back).Cancel();
     released += block->size;
     budget_.refund(block->size);
     const SpinGuard guard(lock_);

@@ -34,10 +34,16 @@ class SegmentBackend : public Backend {
   virtual void give_back(CUdeviceptr memory, bool is_solitary);
   uint64_t releasable_bytes() override;
 
+  // Trades idle segments for `growth` new bytes, if the cache has run far enough ahead of demand.
+  void recycle_for(const Need& need, uint64_t growth);
+  // Null if there is no room, even once all that is idle has been given back.
+  Block* add_segment_by_all_means(const Need& need, uint64_t size, uint64_t alignment,
+                                  const Room& room);
+
  private:
   Block* add_segment(uint64_t size, uint64_t alignment, Arena arena, bool is_solitary);
   std::vector<Block*> releasable_segments() const;
-  Block* claim_segment_to_release();
+  std::vector<Block*> claim_segments_to_release(uint64_t bytes);
 
   Thrift thrift_;
   std::vector<Unwanted> unwanted_;

@@ -71,7 +71,9 @@ Block* VmmBackend::provide(const Need& need) {
 // wide enough, and less when the system will not give that much.
 bool VmmBackend::reserve_addresses(const Need& need) {
   const uint64_t least = round_up(need.size, page_);
-  const uint64_t wanted = need.arena == Arena::kSmall ? kSmallReservation : 2 * budget_.total();
+  const uint64_t most = budget_.is_of_host() ? budget_.limit(need.options) : budget_.total();
+  const uint64_t wanted =
+      need.arena == Arena::kSmall ? kSmallReservation : 2 * std::min(most, kLargestRequest);
   for (uint64_t size = std::max(least, round_up(wanted, page_));;
        size = std::max(least, round_up(size / 4, page_))) {
     CUdeviceptr base = 0;
@@ -233,7 +235,9 @@ void VmmBackend::enable_peer(Context& peer) {
   std::vector<Extent> extents;
   {
     const SpinGuard guard(lock_);
-    heap_.for_each_extent([&](const Extent& extent) { extents.push_back(extent); });
+    heap_.for_each_extent([&](const Extent& extent) {
+      if (!extent.is_paused) extents.push_back(extent);
+    });
   }
   for (const Extent& extent : extents) {
     if (!set_access(extent.address, extent.size, access)) {
@@ -244,6 +248,11 @@ void VmmBackend::enable_peer(Context& peer) {
 }
 
 Shareable VmmBackend::share(const Block* block) {
+  if (budget_.is_of_host()) {
+    fail(VRAM_ERROR_UNSUPPORTED,
+         "the block was spilled to host memory, which cannot be exported: allocate it with "
+         "VRAM_ALLOC_STABLE, which never spills");
+  }
   if (support_.properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
     fail(VRAM_ERROR_UNSUPPORTED,
          "device {} cannot export the vmm backend's memory as file descriptors. Use backend:malloc",

@@ -2,9 +2,11 @@
 
 #include <absl/types/span.h>
 
+#include <map>
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/stash.h"
 #include "backend/thrift.h"
 #include "backend/vmm_plan.h"
 #include "backend/vmm_probe.h"
@@ -26,6 +28,25 @@ class VmmBackend final : public Backend {
   void enable_peer(Context& peer) override;
   Shareable share(const Block* block) override;
   void abandon() override;
+
+  // Pausing (vmm_pause.cpp). No work may touch the extents, and no request may reach the heap until
+  // all have been resumed.
+
+  struct Paused {
+    Extent extent;
+    Stash::Slot contents;
+    bool has_new_handle = false;  // these two, while it is being resumed
+    bool is_mapped = false;
+  };
+  // Copies the extents' contents, and changes nothing.
+  std::vector<Paused> save(const std::vector<Extent>& extents, Stash& stash);
+  // After a failure some are paused and the rest are as they were.
+  void pause(std::vector<Paused> saved);
+  // Gives every paused extent pages and its contents, or returns false if there is no room. One of
+  // the next two must follow, however it ends.
+  bool begin_resume();
+  void cancel_resume() noexcept;
+  void finish_resume() noexcept;
 
  private:
   // An address that a handle has left, which is unmapped once `pool` has passed `stamp`.
@@ -58,11 +79,16 @@ class VmmBackend final : public Backend {
   void free_addresses(uint64_t address, uint64_t size);
   void free_empty_reservations();
 
+  // vmm_pause.cpp.
+  void forget_idle_paused_extents();
+  void unmap_leftover(Paused& paused);
+
   VmmSupport support_;
   std::vector<CUmemAccessDesc> access_;  // this device, then its peers
   Thrift thrift_;
   std::vector<StaleMapping> stale_;
   std::vector<Extent> unreleased_handles_;  // the driver has so far refused to take them back
+  std::map<uint64_t, Paused> paused_;       // by address
 };
 
 }  // namespace vram

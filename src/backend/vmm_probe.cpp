@@ -13,7 +13,7 @@ namespace vram {
 namespace {
 
 // Throws the failure of the first call that the device refuses.
-VmmSupport try_one_page(const CUmemAllocationProp& properties) {
+VmmSupport try_one_page(const CUmemAllocationProp& properties, int device) {
   size_t page = 0;
   size_t recommended = 0;
   cu.mem_get_granularity(&page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
@@ -35,7 +35,7 @@ VmmSupport try_one_page(const CUmemAllocationProp& properties) {
   cu.mem_map(address, page, size_t{0}, handle, 0ULL);
   std::move(free_address).Cancel();
   const absl::Cleanup unmap = [&] { clean_up_mapped_reservation(address, page); };
-  const CUmemAccessDesc access = read_write_access(properties.location.id);
+  const CUmemAccessDesc access = read_write_access(device);
   cu.mem_set_access(address, page, &access, size_t{1});
   return support;
 }
@@ -62,13 +62,37 @@ VmmProbe probe_vmm(int device) {
   VmmProbe probe;
   for (const CUmemAllocationProp& properties : {full, full, bare}) {
     try {
-      return {.support = try_one_page(properties)};
+      return {.support = try_one_page(properties, device)};
     } catch (const Error& error) {
       require_usable_process();
       probe.why = error.what();
     }
   }
   return probe;
+}
+
+void require_host_vmm(int device) {
+  int is_supported = 0;
+  // A driver that is older than the attribute calls it an invalid value.
+  if (!cu.device_get_attribute.unless(
+          CUDA_ERROR_INVALID_VALUE, &is_supported,
+          CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device) ||
+      is_supported == 0) {
+    fail(VRAM_ERROR_UNSUPPORTED,
+         "option spill does not work on device {}: the device or its driver cannot map host "
+         "memory with the virtual memory calls. Use spill:0",
+         device);
+  }
+}
+
+VmmSupport probe_host_vmm(int device) {
+  require_host_vmm(device);
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  // A system without NUMA reports -1, and has the one node.
+  properties.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA,
+                         std::max(0, device_attribute(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device))};
+  return try_one_page(properties, device);
 }
 
 }  // namespace vram

@@ -24,6 +24,11 @@ struct VmmProbe {
 // failure that says nothing about support.
 VmmProbe probe_vmm(int device);
 
+// Throws unless the device claims that it can address host memory made by cuMemCreate.
+void require_host_vmm(int device);
+// Throws too if it then refuses.
+VmmSupport probe_host_vmm(int device);
+
 inline CUmemAccessDesc read_write_access(int device) {
   return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
 }

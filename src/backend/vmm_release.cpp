@@ -22,7 +22,9 @@ std::vector<Piece> VmmBackend::releasable_handles() const {
       if (heap_.is_finished(block)) list_whole_handles(heap_, block, pieces);
     });
   });
-  std::erase_if(pieces, [&](const Piece& piece) { return is_mapped_twice(piece.extent.handle); });
+  std::erase_if(pieces, [&](const Piece& piece) {
+    return piece.extent.is_paused || is_mapped_twice(piece.extent.handle);
+  });
   return pieces;
 }
 
@@ -150,6 +152,7 @@ void VmmBackend::tidy(bool thoroughly) {
     heap_.file(stale.range, heap_.gaps(), 0);
     return true;
   });
+  forget_idle_paused_extents();
   stranded_bytes_ = 0;
   for (const Extent& extent : std::exchange(unreleased_handles_, {})) {
     release_handle(extent.handle, extent.size);
@@ -172,7 +175,9 @@ void VmmBackend::abandon() {
   std::vector<Extent> reservations;
   {
     const SpinGuard guard(lock_);
-    heap_.for_each_extent([&](const Extent& extent) { mappings.push_back(extent); });
+    heap_.for_each_extent([&](const Extent& extent) {
+      if (!extent.is_paused) mappings.push_back(extent);
+    });
     for (const Segment& segment : heap_.segments()) {
       if (segment.first != nullptr) reservations.push_back({segment.base, segment.size});
     }
@@ -181,6 +186,9 @@ void VmmBackend::abandon() {
   for (const Extent& extent : unreleased_handles_) clean_up_handle(extent.handle);
   for (const StaleMapping& stale : stale_) {
     mappings.push_back({stale.range->address, stale.range->size});
+  }
+  for (const auto& [address, paused] : paused_) {
+    if (paused.is_mapped) mappings.push_back(paused.extent);
   }
   clean_up([mappings, reservations]() mutable {
     std::erase_if(mappings, [](const Extent& range) {

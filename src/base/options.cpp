@@ -171,7 +171,7 @@ const Option& find_option(std::string_view name) {
        known);
 }
 
-void apply(Options& options, std::string_view setting) {
+void apply_setting(Options& options, std::string_view setting) {
   const size_t separator = setting.find_first_of(":=");
   const Option& option = find_option(setting.substr(0, separator));
   if (separator == std::string_view::npos) {
@@ -214,7 +214,7 @@ const char* backend_name(BackendKind kind) { return kBackendNames.at(static_cast
 Options with_settings(Options base, std::string_view settings) {
   while (!settings.empty()) {
     const std::string setting = take_setting(settings);
-    if (!trimmed(setting).empty()) apply(base, setting);
+    if (!trimmed(setting).empty()) apply_setting(base, setting);
   }
   if (base.min_handle > base.max_handle) {
     fail(VRAM_ERROR_INVALID_OPTION, "option min_handle ({}) is larger than max_handle ({})",

@@ -5,6 +5,10 @@
 #include <array>
 #include <new>
 
+#include "allocator/listeners.h"
+#include "base/gate.h"
+#include "explain/observe.h"
+
 namespace vram {
 namespace {
 
@@ -42,11 +46,21 @@ vram_status report(vram_status status, const char* message) noexcept {
   return status;
 }
 
+[[gnu::constructor]] void listen_for_options() { listeners.prepare_for = explain::prepare_for; }
+
 }  // namespace
+
+void refuse_forked_child() {
+  if (gate::has(gate::kForked)) require_usable_process();
+}
 
 vram_status guarded(absl::FunctionRef<void()> call) {
   try {
-    call();
+    try {
+      call();
+    } catch (const Shortage& shortage) {
+      throw Error(VRAM_ERROR_OUT_OF_MEMORY, explain::explain_shortage(shortage));
+    }
     return VRAM_OK;
   } catch (const Error& error) {
     return report(error.status(), error.what());

@@ -17,6 +17,10 @@ namespace vram {
 // Runs `call`, and turns what it throws into a status and the thread's last error.
 vram_status guarded(absl::FunctionRef<void()> call);
 
+// For calls that need no CUDA, but a lock: the parent's other threads may have held any at the
+// fork.
+void refuse_forked_child();
+
 // Keeps `text` until the thread's next call of this.
 const char* keep_text(std::string text);
 
@@ -32,6 +36,18 @@ void require_size(const Struct* caller, size_t first_size, const char* type) {
   if (not_null(caller, type)->size < first_size) {
     fail(VRAM_ERROR_INVALID_ARGUMENT, "the {0}'s size field is {1}: set it to sizeof({0})", type,
          caller->size);
+  }
+}
+
+// A later release's fields must be zero, since this one would not obey them.
+template <typename Struct>
+void require_request(const Struct* given, size_t first_size, const char* type) {
+  require_size(given, first_size, type);
+  const auto* bytes = reinterpret_cast<const unsigned char*>(given);
+  if (std::any_of(bytes + std::min(sizeof *given, given->size), bytes + given->size,
+                  [](auto byte) { return byte != 0; })) {
+    fail(VRAM_ERROR_INVALID_ARGUMENT, "the request has fields that version {} lacks",
+         vram_version());
   }
 }
 

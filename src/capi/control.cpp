@@ -8,22 +8,17 @@
 #include "allocator/registry.h"
 #include "allocator/statistics.h"
 #include "allocator/trim.h"
-#include "base/gate.h"
 #include "base/settings.h"
 #include "capi/boundary.h"
+#include "explain/observe.h"
 
 using namespace vram;  // NOLINT(google-build-using-namespace): C functions cannot live inside it
 
 namespace {
 
-constexpr size_t kFirstStatsSize = offsetof(vram_stats, pages_moved) + sizeof(uint64_t);
+constexpr size_t kFirstStatsSize = offsetof(vram_stats, spills) + sizeof(uint64_t);
 constexpr size_t kFirstBlockInfoSize = offsetof(vram_block_info, flags) + sizeof(uint32_t);
 constexpr size_t kFirstDeviceInfoSize = offsetof(vram_device_info, page_bytes) + sizeof(uint64_t);
-
-// Its parent's other threads may have held any lock at the fork.
-void refuse_forked_child() {
-  if (gate::has(gate::kForked)) require_usable_process();
-}
 
 }  // namespace
 
@@ -64,13 +59,9 @@ vram_status vram_get_stream_stats(vram_stats* out, int device, CUstream stream) 
 }
 
 vram_status vram_reset_peaks(int device) {
-  return guarded([&] { for_each_device(device, reset_peaks); });
-}
-
-[[gnu::weak]] vram_status vram_describe(const char** out, vram_format) {
   return guarded([&] {
-    *not_null(out, "out") = nullptr;
-    *out = keep_text(stats_json());
+    for_each_device(device, reset_peaks);
+    explain::reset_peaks(device);
   });
 }
 

@@ -7,7 +7,9 @@
 #include "allocator/free.h"
 #include "allocator/registration.h"
 #include "allocator/warm.h"
-#include "capi/boundary.h"
+#include "base/gate.h"
+#include "capi/observed.h"
+#include "explain/observe.h"
 
 using namespace vram;  // NOLINT(google-build-using-namespace): C functions cannot live inside it
 
@@ -24,47 +26,48 @@ Request request_on(vram_stream* stream, size_t bytes) {
 
 // Out of line, so that the warm functions need no stack frame for them.
 
-[[gnu::noinline]] vram_status allocate_slowly(void** out, absl::FunctionRef<Request()> request) {
-  return guarded([&] {
-    *not_null(out, "out") = nullptr;
-    *out = to_pointer(allocate(request()));
-  });
+[[gnu::noinline]] vram_status allocate_cold(void** out, size_t bytes, vram_stream* stream) {
+  return allocate_slowly(
+      out, [&] { return request_on(stream, bytes); },
+      [&] { return warm::allocate(*to_stream(stream), bytes); });
 }
 
-[[gnu::noinline]] vram_status allocate_slowly(void** out, size_t bytes, vram_stream* stream) {
-  return allocate_slowly(out, [&] { return request_on(stream, bytes); });
+[[gnu::noinline]] vram_status allocate_cold(void** out, size_t bytes, int device, CUstream stream) {
+  return allocate_slowly(
+      out,
+      [&] {
+        return Request{bytes, device, StreamName::raw(stream)};
+      },
+      [&] { return warm::allocate(device, stream, bytes); });
 }
 
-[[gnu::noinline]] vram_status allocate_slowly(void** out, size_t bytes, int device,
-                                              CUstream stream) {
-  return allocate_slowly(out, [&] { return Request{bytes, device, StreamName::raw(stream)}; });
+[[gnu::noinline]] vram_status free_cold(void* ptr, vram_stream* stream) {
+  return free_slowly(
+      ptr, [&] { return name_of(stream); },
+      [&] { return warm::free(*to_stream(stream), to_address(ptr)); });
 }
 
-vram_status free_slowly(void* ptr, absl::FunctionRef<StreamName()> name) {
-  if (ptr == nullptr || gate::has(gate::kForked)) return VRAM_OK;
-  const vram_status status = gate::has(gate::kExiting)
-                                 ? VRAM_ERROR_PROCESS
-                                 : guarded([&] { free_block(to_address(ptr), name()); });
-  if (status != VRAM_ERROR_PROCESS) return status;
-  forget_block(to_address(ptr));
-  return VRAM_OK;
+[[gnu::noinline]] vram_status free_cold(void* ptr, CUstream stream) {
+  return free_slowly(
+      ptr, [&] { return StreamName::raw(stream); },
+      [&] { return warm::free(stream, to_address(ptr)); });
 }
 
-[[gnu::noinline]] vram_status free_slowly(void* ptr, vram_stream* stream) {
-  return free_slowly(ptr, [&] { return name_of(stream); });
-}
-
-[[gnu::noinline]] vram_status free_slowly(void* ptr, CUstream stream) {
-  return free_slowly(ptr, [&] { return StreamName::raw(stream); });
+void use(void* ptr, const StreamName& name) {
+  if (ptr == nullptr) return;
+  const uint64_t address = to_address(ptr);
+  if (name.registered == nullptr || !gate::is_open(gate::kObserved) ||
+      !warm::record_use(*name.registered, address)) {
+    record_use(address, name);
+  }
+  if (gate::has(gate::kObserved)) explain::note_use(address, observed_stream(name));
 }
 
 Request read_request(const vram_request* given) {
   constexpr uint32_t kKnownFlags = VRAM_ALLOC_UNORDERED | VRAM_ALLOC_STABLE;
-  require_size(given, offsetof(vram_request, pool) + sizeof(void*), "vram_request");
-  const auto* bytes = reinterpret_cast<const unsigned char*>(given);
-  if ((given->flags & ~kKnownFlags) != 0 || std::any_of(bytes + sizeof *given, bytes + given->size,
-                                                        [](auto byte) { return byte != 0; })) {
-    fail(VRAM_ERROR_INVALID_ARGUMENT, "the request has flags or fields that version {} lacks",
+  require_request(given, offsetof(vram_request, pool) + sizeof(void*), "vram_request");
+  if ((given->flags & ~kKnownFlags) != 0) {
+    fail(VRAM_ERROR_INVALID_ARGUMENT, "the request has flags that version {} lacks",
          vram_version());
   }
   Request request{given->bytes, given->device, StreamName::raw(given->stream)};
@@ -79,56 +82,59 @@ Request read_request(const vram_request* given) {
   return request;
 }
 
-vram_status succeed(void** out, uint64_t address) {
-  *out = to_pointer(address);
-  return VRAM_OK;
-}
-
 }  // namespace
 
 [[gnu::flatten]] vram_status vram_alloc(void** out, size_t bytes, int device, CUstream stream) {
-  const uint64_t address = out != nullptr ? warm::allocate(device, stream, bytes) : 0;
-  return address != 0 ? succeed(out, address) : allocate_slowly(out, bytes, device, stream);
+  const uint64_t address =
+      out != nullptr && gate::is_open() ? warm::allocate(device, stream, bytes) : 0;
+  return address != 0 ? succeed(out, address) : allocate_cold(out, bytes, device, stream);
 }
 
 [[gnu::flatten]] vram_status vram_free(void* ptr, CUstream stream) {
-  if (ptr == nullptr || warm::free(stream, to_address(ptr))) return VRAM_OK;
-  return free_slowly(ptr, stream);
+  if (ptr == nullptr || (gate::is_open() && warm::free(stream, to_address(ptr)))) return VRAM_OK;
+  return free_cold(ptr, stream);
 }
 
 [[gnu::flatten]] vram_status vram_alloc_on(void** out, size_t bytes, vram_stream* stream) {
-  const bool is_valid = out != nullptr && stream != nullptr;
+  const bool is_valid = out != nullptr && stream != nullptr && gate::is_open();
   const uint64_t address = is_valid ? warm::allocate(*to_stream(stream), bytes) : 0;
-  return address != 0 ? succeed(out, address) : allocate_slowly(out, bytes, stream);
+  return address != 0 ? succeed(out, address) : allocate_cold(out, bytes, stream);
 }
 
 [[gnu::flatten]] vram_status vram_free_on(void* ptr, vram_stream* stream) {
-  if (stream != nullptr && warm::free(*to_stream(stream), to_address(ptr))) return VRAM_OK;
-  return free_slowly(ptr, stream);
+  if (stream != nullptr && gate::is_open() && warm::free(*to_stream(stream), to_address(ptr))) {
+    return VRAM_OK;
+  }
+  return free_cold(ptr, stream);
 }
 
 vram_status vram_alloc_unordered(void** out, size_t bytes, int device) {
-  return allocate_slowly(out, [&] { return Request{bytes, device, StreamName::none()}; });
+  const auto try_warm = [&] { return warm::allocate_unordered(device, bytes); };
+  const uint64_t address = out != nullptr && gate::is_open() ? try_warm() : 0;
+  if (address != 0) return succeed(out, address);
+  return allocate_slowly(
+      out,
+      [&] {
+        return Request{bytes, device, StreamName::none()};
+      },
+      try_warm);
 }
 
-vram_status vram_free_unordered(void* ptr) { return free_slowly(ptr, StreamName::none); }
+vram_status vram_free_unordered(void* ptr) {
+  return free_slowly(ptr, StreamName::none, [] { return false; });
+}
 
 vram_status vram_alloc_with(void** out, const vram_request* request) {
-  return allocate_slowly(out, [&] { return read_request(request); });
+  return allocate_slowly(
+      out, [&] { return read_request(request); }, [] { return uint64_t{0}; });
 }
 
 vram_status vram_record_use(void* ptr, CUstream stream) {
-  return guarded([&] {
-    if (ptr != nullptr) record_use(to_address(ptr), StreamName::raw(stream));
-  });
+  return guarded([&] { use(ptr, StreamName::raw(stream)); });
 }
 
 vram_status vram_record_use_on(void* ptr, vram_stream* stream) {
-  return guarded([&] {
-    const StreamName name = name_of(stream);
-    if (ptr == nullptr || warm::record_use(*name.registered, to_address(ptr))) return;
-    record_use(to_address(ptr), name);
-  });
+  return guarded([&] { use(ptr, name_of(stream)); });
 }
 
 vram_status vram_stream_register(vram_stream** out, int device, CUstream stream) {

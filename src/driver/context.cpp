@@ -122,6 +122,13 @@ void Context::finish_own_stream() {
   if (!cu.stream_synchronize.insist(stream)) cu.stream_synchronize(stream);
 }
 
+bool Context::try_to_finish_own_stream() noexcept {
+  std::unique_lock guard(own_stream_mutex_);
+  CUstream stream = own_stream_;
+  guard.unlock();
+  return stream == nullptr || cu.stream_synchronize.insist(stream);
+}
+
 Event::Event(std::shared_ptr<Context> context) : context_(std::move(context)) {
   const WorkScope scope(context_->handle());
   cu.event_create(&handle_, CU_EVENT_DISABLE_TIMING);

@@ -40,6 +40,8 @@ class Context {
   // A non-blocking stream of our own, with none of the program's work on it.
   CUstream own_stream();
   void finish_own_stream();
+  // Says whether nothing is left on it.
+  bool try_to_finish_own_stream() noexcept;
 
  private:
   static std::shared_ptr<Context> of_handle(CUcontext handle);

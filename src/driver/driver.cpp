@@ -93,8 +93,11 @@ void load_driver() {
   if (library == nullptr) {
     fail(VRAM_ERROR_NO_DRIVER, "no NVIDIA driver was found ({})", dlerror());
   }
-  const auto get_address =
-      reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+  // Under the preload library, our own calls must not come back to us through its hooks.
+  const auto unhooked =
+      reinterpret_cast<decltype(&dlsym)>(dlsym(RTLD_DEFAULT, "vramalloc_preload_unhooked_dlsym"));
+  const auto get_address = reinterpret_cast<PFN_cuGetProcAddress_v12000>(
+      (unhooked != nullptr ? unhooked : dlsym)(library, "cuGetProcAddress_v2"));
   if (get_address == nullptr) {
     fail(VRAM_ERROR_NO_DRIVER,
          "the NVIDIA driver is too old: one for CUDA 12.0 or later is needed");

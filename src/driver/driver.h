@@ -125,6 +125,7 @@ struct DriverEntry {
   X(ipc_close_mem_handle, cuIpcCloseMemHandle, 4010)                 \
   X(memset_async, cuMemsetD8Async, 3020)                             \
   X(memcpy_to_host_async, cuMemcpyDtoHAsync, 3020)                   \
+  X(memcpy_to_device_async, cuMemcpyHtoDAsync, 3020)                 \
   X(memcpy_on_device_async, cuMemcpyDtoDAsync, 3020)                 \
   X(memcpy_peer_async, cuMemcpyPeerAsync, 4000)
 

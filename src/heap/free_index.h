@@ -50,6 +50,17 @@ class FreeIndex {
     return first_above(size_class);
   }
 
+  // The smallest block that fits in the lowest class that has one. Linear in that class.
+  Block* find_closest(uint64_t size) const {
+    const uint32_t size_class = class_of(size);
+    Block* best = nullptr;
+    for (Block* block = heads_[size_class]; block != nullptr; block = block->next) {
+      if (block->size == size) return block;
+      if (block->size > size && (best == nullptr || block->size < best->size)) best = block;
+    }
+    return best != nullptr ? best : first_above(size_class);
+  }
+
   // Visits each block of at least `size`, by rising class. `visit` must not change the index.
   template <typename Visit>
   void for_each(uint64_t size, Visit visit) const {

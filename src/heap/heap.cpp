@@ -172,6 +172,12 @@ void Heap::remove_extent(uint32_t segment_id, uint64_t address) {
   usage_.reserved.current -= extent->size;
 }
 
+Extent& Heap::extent_at(uint64_t address) const {
+  return *std::find_if(segments_.begin(), segments_.end(), [&](const Segment& segment) {
+            return address - segment.base < segment.size;
+          })->extent_at(address);
+}
+
 void Heap::for_each_extent(const Block* block, absl::FunctionRef<void(const Extent&)> visit) const {
   const Segment& segment = segment_of(block);
   for (uint64_t address = block->address; address < block->end();) {
@@ -203,10 +209,16 @@ void Heap::note_peaks() {
   });
 }
 
-void Heap::reset_peaks() {
+void Heap::restart_live_peaks() {
   earlier_high_water_ = high_water();
+  usage_.requested.peak = usage_.requested.current;
+  usage_.allocated.peak = usage_.allocated.current;
+}
+
+void Heap::reset_peaks() {
+  restart_live_peaks();
   const auto reset = [](auto&... gauges) { ((gauges.peak = gauges.current), ...); };
-  reset(usage_.requested, usage_.allocated, usage_.reserved, usage_.pending, usage_.pooled);
+  reset(usage_.reserved, usage_.pending, usage_.pooled);
   usage_.peak_cached = usage_.cached();
   usage_.peak_pinned = usage_.pinned();
   for_each_cache_pool([&](Pool& pool) {

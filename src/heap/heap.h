@@ -108,6 +108,8 @@ class Heap {
 
   const std::vector<Segment>& segments() const { return segments_; }
   const Segment& segment_of(const Block* block) const { return segments_[block->segment]; }
+  // The extent that holds `address`, which must have one. Linear in the segments.
+  Extent& extent_at(uint64_t address) const;
   // Visits the extents that a mapped block overlaps.
   void for_each_extent(const Block* block, absl::FunctionRef<void(const Extent&)> visit) const;
   void for_each_extent(absl::FunctionRef<void(const Extent&)> visit) const;
@@ -118,6 +120,8 @@ class Heap {
   // Peaks are taken when an operation is complete, so that its passing states do not count.
   void note_peaks();
   void reset_peaks();
+  // Starts the peaks of live bytes afresh, for a caller that has just taken them.
+  void restart_live_peaks();
   // The most that was ever allocated. Unlike the peak, the program cannot reset it.
   uint64_t high_water() const { return std::max(earlier_high_water_, usage_.allocated.peak); }
 

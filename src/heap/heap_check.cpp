@@ -126,7 +126,8 @@ void Heap::check() {
   }
   std::unordered_set<uint64_t> handles;
   for_each_extent([&](const Extent& extent) {
-    require(handles.insert(extent.handle).second, "each handle is in one place", extent.address);
+    require(extent.is_paused || handles.insert(extent.handle).second, "each handle is in one place",
+            extent.address);
     const auto found = users.find(&extent);
     require(extent.users == (found != users.end() ? found->second : 0), "extents count their users",
             extent.address);

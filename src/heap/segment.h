@@ -10,8 +10,9 @@ namespace vram {
 struct Extent {
   uint64_t address = 0;
   uint64_t size = 0;
-  uint64_t handle = 0;  // the backend's name for it
-  uint32_t users = 0;   // blocks in use that begin or end in it
+  uint64_t handle = 0;     // the backend's name for it
+  uint32_t users = 0;      // blocks in use that begin or end in it
+  bool is_paused = false;  // it has given up its handle for now
 
   uint64_t end() const { return address + size; }
 };

@@ -1,0 +1,116 @@
+#include "backend/stash.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/size_text.h"
+#include "base/text.h"
+
+namespace vram {
+
+// It has no name, so nothing is left behind however the process ends.
+class Stash::File {
+ public:
+  explicit File(const std::string& directory) : where_(in_quotes(directory)) {
+    std::string path = directory + "/vramalloc-paused-XXXXXX";
+    descriptor_ = mkostemp(path.data(), O_CLOEXEC);
+    if (descriptor_ < 0) fail_system("make a file for paused blocks in " + where_);
+    unlink(path.c_str());
+  }
+  ~File() { close(descriptor_); }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  void write(char* bytes, uint64_t size, uint64_t offset) const {
+    transfer(pwrite, "write paused blocks to ", bytes, size, offset);
+  }
+  void read(char* bytes, uint64_t size, uint64_t offset) const {
+    transfer(pread, "read paused blocks from ", bytes, size, offset);
+  }
+  void flush() const {
+    if (fdatasync(descriptor_) != 0) fail_system("write paused blocks to " + where_);
+  }
+
+ private:
+  template <typename Call>
+  void transfer(Call call, const char* action, char* bytes, uint64_t size, uint64_t offset) const {
+    for (uint64_t done = 0; done < size;) {
+      errno = EIO;  // for a file that ends early
+      const ssize_t count =
+          call(descriptor_, bytes + done, size - done, static_cast<off_t>(offset + done));
+      if (count <= 0 && errno != EINTR) fail_system(action + where_);
+      done += std::max<ssize_t>(count, 0);
+    }
+  }
+
+  std::string where_;
+  int descriptor_;
+};
+
+namespace {
+
+using HostBytes = std::shared_ptr<char[]>;
+
+constexpr uint64_t kStagingBytes = 8 * kMiB;
+
+// Waits for a queued copy. If that fails the copy may still be on its way, so its buffer is kept
+// for good.
+void await_copy(Context& context, const HostBytes& buffer) {
+  absl::Cleanup abandon = [&] { std::ignore = new HostBytes(buffer); };
+  context.finish_own_stream();
+  std::move(abandon).Cancel();
+}
+
+void copy_out(Context& context, uint64_t address, uint64_t size, const HostBytes& buffer) {
+  cu.memcpy_to_host_async(buffer.get(), address, size, context.own_stream());
+  await_copy(context, buffer);
+}
+
+void copy_in(Context& context, uint64_t address, uint64_t size, const HostBytes& buffer) {
+  cu.memcpy_to_device_async(address, buffer.get(), size, context.own_stream());
+  await_copy(context, buffer);
+}
+
+}  // namespace
+
+Stash::Stash(vram_keep keep, const std::string& directory) : keep_(keep) {
+  if (keep == VRAM_KEEP_IN_FILE) file_ = std::make_shared<File>(directory);
+}
+
+Stash::Slot Stash::save(Context& context, uint64_t address, uint64_t size) {
+  if (discards()) return {};
+  const HostBytes buffer(new char[file_ ? std::min(size, kStagingBytes) : size]);
+  if (file_ == nullptr) {
+    copy_out(context, address, size, buffer);
+    return {.memory = buffer};
+  }
+  for (uint64_t done = 0; done < size; done += kStagingBytes) {
+    const uint64_t part = std::min(size - done, kStagingBytes);
+    copy_out(context, address + done, part, buffer);
+    file_->write(buffer.get(), part, file_size_ + done);
+  }
+  return {.file = file_, .offset = std::exchange(file_size_, file_size_ + size)};
+}
+
+void Stash::restore(Context& context, uint64_t address, uint64_t size, const Slot& slot) {
+  if (slot.memory) copy_in(context, address, size, slot.memory);
+  if (slot.file == nullptr) return;
+  const HostBytes buffer(new char[std::min(size, kStagingBytes)]);
+  for (uint64_t done = 0; done < size; done += kStagingBytes) {
+    const uint64_t part = std::min(size - done, kStagingBytes);
+    slot.file->read(buffer.get(), part, slot.offset + done);
+    copy_in(context, address + done, part, buffer);
+  }
+}
+
+void Stash::seal() const {
+  if (file_) file_->flush();
+}
+
+}  // namespace vram

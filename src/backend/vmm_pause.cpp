@@ -1,0 +1,109 @@
+// Giving up the pages under live blocks, and getting them back.
+
+#include <algorithm>
+
+#include "backend/vmm_backend.h"
+
+namespace vram {
+
+std::vector<VmmBackend::Paused> VmmBackend::save(const std::vector<Extent>& extents, Stash& stash) {
+  std::vector<Paused> saved;
+  saved.reserve(extents.size());
+  for (const Extent& extent : extents) {
+    saved.push_back({extent, stash.save(context_, extent.address, extent.size)});
+  }
+  return saved;
+}
+
+void VmmBackend::pause(std::vector<Paused> saved) {
+  for (Paused& one : saved) {
+    const Extent extent = one.extent;
+    const auto entry = paused_.emplace(extent.address, std::move(one)).first;
+    const CUresult result = counted(cu.mem_unmap).attempt(extent.address, extent.size);
+    if (result != CUDA_SUCCESS) paused_.erase(entry);
+    cu.mem_unmap.check(result);
+    {
+      const SpinGuard guard(lock_);
+      heap_.extent_at(extent.address).is_paused = true;
+      paused_bytes_ += extent.size;
+    }
+    release_handle(extent.handle, extent.size);
+  }
+}
+
+// Of a cancelled resume, when the driver refused to take it back.
+void VmmBackend::unmap_leftover(Paused& paused) {
+  if (paused.is_mapped && counted(cu.mem_unmap).insist(paused.extent.address, paused.extent.size)) {
+    paused.is_mapped = false;
+  }
+}
+
+bool VmmBackend::begin_resume() {
+  // All the pages first, so that a resume that does not fit fails before it has copied anything.
+  for (auto& [address, paused] : paused_) {
+    if (paused.is_mapped) counted(cu.mem_unmap)(address, paused.extent.size);
+    paused.is_mapped = false;
+    CUmemGenericAllocationHandle handle = 0;
+    if (!counted(cu.mem_create)
+             .unless(CUDA_ERROR_OUT_OF_MEMORY, &handle, paused.extent.size, &support_.properties,
+                     0ULL)) {
+      return false;
+    }
+    budget_.charge(paused.extent.size);
+    paused.extent.handle = handle;
+    paused.has_new_handle = true;
+    paused.is_mapped = map(paused.extent);
+    if (!paused.is_mapped || !set_access(address, paused.extent.size, access_)) return false;
+  }
+  for (const auto& [address, paused] : paused_) {
+    Stash::restore(context_, address, paused.extent.size, paused.contents);
+  }
+  return true;
+}
+
+void VmmBackend::cancel_resume() noexcept {
+  // A copy that could not be waited for must not lose its pages.
+  const bool is_quiet = context_.try_to_finish_own_stream();
+  for (auto& [address, paused] : paused_) {
+    if (is_quiet) unmap_leftover(paused);
+    if (std::exchange(paused.has_new_handle, false)) {
+      release_handle(paused.extent.handle, paused.extent.size);
+    }
+  }
+}
+
+void VmmBackend::finish_resume() noexcept {
+  const std::map<uint64_t, Paused> resumed = std::exchange(paused_, {});
+  const SpinGuard guard(lock_);
+  for (const auto& [address, paused] : resumed) {
+    Extent& extent = heap_.extent_at(address);
+    extent.handle = paused.extent.handle;
+    extent.is_paused = false;
+  }
+  paused_bytes_ = 0;
+}
+
+// Their blocks were freed while paused, so resuming needs no pages for them.
+void VmmBackend::forget_idle_paused_extents() {
+  if (paused_.empty()) return;
+  for (auto& [address, paused] : paused_) unmap_leftover(paused);
+  std::vector<Piece> pieces;
+  {
+    const SpinGuard guard(lock_);
+    heap_.for_each_cache_pool([&](const Pool& pool) {
+      pool.for_each_idle([&](Block* block) { list_whole_handles(heap_, block, pieces); });
+    });
+    std::erase_if(pieces, [&](const Piece& piece) {
+      return !piece.extent.is_paused || paused_.at(piece.extent.address).is_mapped;
+    });
+    claim_sources(pieces);
+    for (const Piece& piece : pieces) {
+      heap_.remove_extent(piece.source->segment, piece.extent.address);
+      heap_.file(piece.source, heap_.gaps(), 0);
+      paused_bytes_ -= piece.extent.size;
+    }
+  }
+  for (const Piece& piece : pieces) paused_.erase(piece.extent.address);
+}
+
+}  // namespace vram
