@@ -55,10 +55,14 @@ class Attempt {
       reuse_in_capture();
     } else {
       demand_.home = notes_.home.get();
+      if (notes_.home && route_.mode == StreamMode::kOrdered) reuse_own_free();
     }
     if (address_ != 0) return Outcome::kHit;
     const Outcome outcome = climb_ladder(route_, demand_, [&](Block* block) { take(block); });
-    if (outcome == Outcome::kMiss) cache_.count(&Counters::misses, route_.stream.get());
+    if (outcome == Outcome::kMiss) {
+      cache_.count(&Counters::misses, route_.stream.get());
+      ++totals.misses;
+    }
     return outcome;
   }
 
@@ -79,6 +83,27 @@ class Attempt {
     if (!capture->was_reopened) demand_.home = capture->home.get();
   }
 
+  // A pool's freed block waits for its stream before it is idle there, but that stream itself need
+  // not. Only a whole one is taken, so that no part of it leaves the pool.
+  void reuse_own_free() {
+    const SpinGuard guard(cache_.lock);
+    if (demand_.is_solitary || cache_.is_paused || !notes_.home->serves_outside_captures()) return;
+    for (auto hold = cache_.holds.begin(); hold != cache_.holds.end(); ++hold) {
+      Block* block = hold->block;
+      if (hold->notes.home != notes_.home || hold->freed_on != route_.stream ||
+          block->size != demand_.size || block->address % demand_.alignment != 0) {
+        continue;
+      }
+      const std::optional<uint64_t> stamp = stamp_for_reuse(*hold);
+      if (!stamp) continue;
+      cache_.holds.erase(hold);
+      cache_.heap.end_pending(block);
+      block->stamp = *stamp;
+      cache_.heap.allocate_whole(block, demand_.bytes, route_.account());
+      return finish(block);
+    }
+  }
+
   void take(Block* block) {
     Heap& heap = cache_.heap;
     if (demand_.is_solitary) {
@@ -90,6 +115,10 @@ class Attempt {
       block =
           heap.allocate(block, demand_.size, demand_.alignment, demand_.bytes, route_.account());
     }
+    finish(block);
+  }
+
+  void finish(Block* block) {
     // Such a request cannot reuse the pool's memory, so it must not add to it either.
     if (notes_.home && !notes_.born_in && !notes_.home->serves_outside_captures()) {
       notes_.home = nullptr;

@@ -87,7 +87,9 @@ bool borrow_from_other_streams(const Route& route, uint64_t size, Arena arena) {
   guard.unlock();
 
   wait_on_stream(route, absl::MakeSpan(waited));
+  std::shared_lock handles_guard(cache.handles);
   const uint64_t stamp = mark(cache, *route.stream, route.handle.value);
+  handles_guard.unlock();
 
   // Nothing was claimed meanwhile, so a failure above has nothing to undo; but warm calls went on.
   guard.lock();

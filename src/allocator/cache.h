@@ -37,6 +37,12 @@ struct Device {
   // Of all its caches together. The mutex guards them.
   uint64_t peak_reserved = 0;
   uint64_t peak_paused = 0;
+  uint64_t untaken_peak_reserved = 0;  // since take_peaks was last called
+
+  void note_reserved() {
+    peak_reserved = std::max(peak_reserved, budget.reserved());
+    untaken_peak_reserved = std::max(untaken_peak_reserved, budget.reserved());
+  }
 };
 
 // Each context has a main cache, and side caches for blocks that must share no pages with those.
@@ -56,6 +62,10 @@ struct Purpose {
 struct LiveBytes {
   uint64_t requested = 0;
   uint64_t allocated = 0;
+
+  LiveBytes at_least(const LiveBytes& other) const {
+    return {std::max(requested, other.requested), std::max(allocated, other.allocated)};
+  }
 };
 
 // Never deleted, since other threads look through all caches for a block's owner. When its context
@@ -97,12 +107,21 @@ struct Cache {
   // change. In a side cache: its own, as the main cache last heard.
   LiveBytes side;
   LiveBytes earlier_peak;
+  LiveBytes untaken_peak;  // the same, but since take_peaks was last called
 
-  // The peak of a main cache and its side caches together. The lock must be held for these three.
-  LiveBytes live_peak() const {
+  // The lock must be held for the next five.
+
+  LiveBytes latest_peak() const {
     const Usage& usage = heap.usage();
-    return {std::max(earlier_peak.requested, usage.requested.peak + side.requested),
-            std::max(earlier_peak.allocated, usage.allocated.peak + side.allocated)};
+    return {usage.requested.peak + side.requested, usage.allocated.peak + side.allocated};
+  }
+  // The peak of a main cache and its side caches together.
+  LiveBytes live_peak() const { return earlier_peak.at_least(latest_peak()); }
+
+  void put_peak_by() {
+    earlier_peak = live_peak();
+    untaken_peak = untaken_peak.at_least(latest_peak());
+    heap.restart_live_peaks();
   }
 
   // Called when live bytes have changed. It keeps that peak exact at no cost to the warm path.
@@ -111,8 +130,7 @@ struct Cache {
     const LiveBytes now{heap.usage().requested.current, heap.usage().allocated.current};
     const SpinGuard guard(main->lock);
     if (main->context != context) return;
-    main->earlier_peak = main->live_peak();
-    main->heap.restart_live_peaks();
+    main->put_peak_by();
     main->side.requested += now.requested - side.requested;
     main->side.allocated += now.allocated - side.allocated;
     side = now;

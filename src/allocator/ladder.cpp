@@ -120,8 +120,7 @@ class Climb {
   bool try_without_waiting() {
     Backend& backend = *cache_.backend;
     const absl::Cleanup count = [&, calls = backend.driver_calls(), moved = backend.pages_moved()] {
-      Device& device = cache_.device;
-      device.peak_reserved = std::max(device.peak_reserved, device.budget.reserved());
+      cache_.device.note_reserved();
       has_changed_memory_ |= backend.driver_calls() != calls;
       const SpinGuard guard(cache_.lock);
       if (route_.stream == nullptr) return;

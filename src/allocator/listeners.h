@@ -13,6 +13,8 @@ struct Options;
 struct Listeners {
   // Before options take effect, and before the driver starts. What it throws fails the call.
   void (*prepare_for)(const Options& options) = [](const Options&) {};
+  // Once they have, with the registry's mutex held. It does not throw.
+  void (*follow)(const Options& options) = [](const Options&) {};
   // Before a cache opens, with the registry's and the device's mutexes held and its context
   // current. What it throws fails the call.
   void (*on_device_used)(Device& device) = nullptr;

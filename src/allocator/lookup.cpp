@@ -1,5 +1,7 @@
 #include "allocator/lookup.h"
 
+#include <algorithm>
+
 #include "allocator/registry.h"
 #include "base/error.h"
 
@@ -54,6 +56,15 @@ Cache& owner_of(uint64_t address) {
     live_block(*owner, address);
   }
   return *owner;
+}
+
+bool is_in_any_segment(uint64_t address) {
+  const auto holds = [&](const Segment& segment) {
+    return segment.first != nullptr && address - segment.base < segment.size;
+  };
+  return search_caches([&](Cache& cache) {
+           return std::any_of(cache.heap.segments().begin(), cache.heap.segments().end(), holds);
+         }) != nullptr;
 }
 
 Block* live_block(Cache& cache, uint64_t address) {

@@ -10,6 +10,9 @@ namespace vram {
 // The cache that holds the live block at `address`. Throws an error that says what else it is.
 Cache& owner_of(uint64_t address);
 
+// Whether the address is in memory that some cache holds, live or not.
+bool is_in_any_segment(uint64_t address);
+
 // The live block at `address`, with the cache's lock held. Throws as owner_of does.
 Block* live_block(Cache& cache, uint64_t address);
 

@@ -61,6 +61,22 @@ uint64_t record_marker(Cache& cache, Stream& stream, bool advance, Record record
   return stamp;
 }
 
+// The caller keeps new captures from being announced.
+bool can_cover_context(Cache& cache, const Stream& stream) {
+  {
+    const SpinGuard guard(cache.lock);
+    if (!stream.marks_context || may_be_capturing(cache)) return false;
+  }
+  return cu.ctx_record_event.function != nullptr &&
+         mode_of(CU_STREAM_LEGACY) == StreamMode::kOrdered;
+}
+
+uint64_t record_on(Cache& cache, Stream& stream, CUstream handle, bool advance, bool is_wide) {
+  return record_marker(cache, stream, advance, [&](CUevent event) {
+    is_wide ? cu.ctx_record_event(stream.context->handle(), event) : cu.event_record(event, handle);
+  });
+}
+
 void mark_whole_context(Cache& cache, const Polling& polling) {
   Stream& stream = *cache.whole_context;
   const std::shared_lock handles_guard(cache.handles);
@@ -72,8 +88,7 @@ void mark_whole_context(Cache& cache, const Polling& polling) {
   if (mode_of(CU_STREAM_LEGACY) != StreamMode::kOrdered) return;
 
   if (cu.ctx_record_event.function != nullptr) {
-    record_marker(cache, stream, false,
-                  [&](CUevent event) { cu.ctx_record_event(stream.context->handle(), event); });
+    record_on(cache, stream, nullptr, false, true);
   } else if (polling.will_wait) {
     cache.count(&Counters::host_waits, nullptr);
     cu.ctx_synchronize();
@@ -93,10 +108,12 @@ void mark_if_possible(Cache& cache, Stream& stream, const Polling& polling) {
     const SpinGuard guard(cache.lock);
     const bool is_kept = stream.registrations != 0 || stream.handle.is_legacy();
     if (!was_brought && (!is_kept || cache.captures.is_announced_for(stream.handle))) return;
+    if (stream.marks_context && may_be_capturing(cache) && !polling.will_wait) return;
   }
   if (!was_brought && mode_of(stream.handle.value) != StreamMode::kOrdered) return;
-  record_marker(cache, stream, false,
-                [&](CUevent event) { cu.event_record(event, stream.handle.value); });
+  const bool is_caller_capturing = caller != nullptr && caller->is_in_capture();
+  record_on(cache, stream, stream.handle.value, false,
+            !is_caller_capturing && can_cover_context(cache, stream));
 }
 
 void note_finished(Cache& cache, Stream& stream, uint64_t stamp) {
@@ -129,12 +146,15 @@ void spare_newest_marker(Cache& cache, Stream& stream) {
 }  // namespace
 
 uint64_t mark(Cache& cache, Stream& stream, CUstream handle) {
-  return record_marker(cache, stream, true, [&](CUevent event) { cu.event_record(event, handle); });
+  return record_on(cache, stream, handle, true, can_cover_context(cache, stream));
 }
 
 Wait wait_after(const Route& route) {
   Cache& cache = route.cache;
   if (route.mode == StreamMode::kOrdered) {
+    std::unique_lock guard(cache.lock);
+    if (route.stream->marks_lazily()) return {route.stream, ++route.stream->pool.clock};
+    guard.unlock();
     return {route.stream, mark(cache, *route.stream, route.handle.value)};
   }
   if (route.stream == nullptr && route.context != cache.context) {

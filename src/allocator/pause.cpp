@@ -142,7 +142,7 @@ bool try_to_resume(Device& device, const Caches& caches, uint64_t bytes) {
     vmm_of(*cache).finish_resume();
     set_paused(*cache, false);
   }
-  device.peak_reserved = std::max(device.peak_reserved, device.budget.reserved());
+  device.note_reserved();
   return true;
 }
 

@@ -72,9 +72,13 @@ bool is_held_beyond_streams(const Hold& hold) {
          std::any_of(notes.graphs.begin(), notes.graphs.end(), is_alive);
 }
 
+std::optional<uint64_t> stamp_for_reuse(const Hold& hold) {
+  if (hold.notes.is_solitary || is_held_beyond_streams(hold)) return std::nullopt;
+  return stamp_on_freeing_stream(hold);
+}
+
 bool try_to_end(Cache& cache, Hold& hold) {
-  if (hold.notes.is_solitary || is_held_beyond_streams(hold)) return false;
-  const std::optional<uint64_t> stamp = stamp_on_freeing_stream(hold);
+  const std::optional<uint64_t> stamp = stamp_for_reuse(hold);
   if (!stamp) return false;
   Pool* pool = hold.freed_on ? &hold.freed_on->pool : &cache.heap.clean();
   if (hold.notes.home && !hold.notes.home->is_dissolved) {

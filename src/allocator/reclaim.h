@@ -12,6 +12,9 @@ namespace vram {
 
 // Whether the hold awaits more than streams: a graph, an importer or the delay.
 bool is_held_beyond_streams(const Hold& hold);
+
+// If the block awaits nothing but the stream that freed it: the stamp that it awaits there, or 0.
+std::optional<uint64_t> stamp_for_reuse(const Hold& hold);
 // Files the held block if it need not be held any longer, and says whether it did.
 bool try_to_end(Cache& cache, Hold& hold);
 // Moves the finished idle blocks of all streams but `keeper` to the clean pool.

@@ -84,7 +84,11 @@ void unregister_stream(Stream* stream) {
   // Its frees get their marker now, and no other thread is left using its handle.
   const std::lock_guard uses_guard(uses_mutex());
   const std::lock_guard handles_guard(cache.handles);
-  wait_after(route);
+  if (route.mode == StreamMode::kOrdered) {
+    mark(cache, *stream, route.handle.value);
+  } else {
+    wait_after(route);
+  }
   drop_registration(*stream);
 }
 

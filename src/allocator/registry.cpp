@@ -134,7 +134,7 @@ void close_cache(Cache& cache) {
   cache.counters = {};
   cache.has_unordered_frees = false;
   cache.is_paused = false;
-  cache.side = cache.earlier_peak = {};
+  cache.side = cache.earlier_peak = cache.untaken_peak = {};
   cache.whole_context = nullptr;
   cache.backend = nullptr;
   std::destroy_at(&cache.heap);
@@ -172,6 +172,18 @@ void require_spill_support() {
   if (!is_any_used) require_host_vmm(device_at(0).ordinal);
 }
 
+void apply_limits(bool may_be_lower) {
+  if (listeners.on_limits_changed != nullptr) listeners.on_limits_changed();
+  if (!may_be_lower) return;
+  try {
+    for_each_device(VRAM_ALL_DEVICES,
+                    [](Device& device) { trim_to_limit(device, *current_options()); });
+  } catch (const Error& error) {
+    // The limits stand, and the next miss trims again.
+    log(LogLevel::kWarn, "cannot trim to the new limit: {}", error.what());
+  }
+}
+
 }  // namespace
 
 std::shared_mutex& uses_mutex() {
@@ -194,6 +206,7 @@ void start_driver() {
   const std::lock_guard guard(registry_mutex);
   if (is_started) return;
   listeners.prepare_for(*current_options());
+  listeners.follow(*current_options());
   load_driver();
   cu.device_get_count(&device_count);
   // Registered after the driver's own handlers, so it runs before them.
@@ -298,15 +311,14 @@ void configure(std::string_view settings) {
   }
   listeners.prepare_for(after);
   set_options(after);
+  listeners.follow(after);
   registry_guard.unlock();
-  if (listeners.on_limits_changed != nullptr) listeners.on_limits_changed();
-  if (after.limit == before->limit && after.headroom == before->headroom) return;
-  try {
-    for_each_device(VRAM_ALL_DEVICES, [&](Device& device) { trim_to_limit(device, after); });
-  } catch (const Error& error) {
-    // The options stand, and the next miss trims again.
-    log(LogLevel::kWarn, "cannot trim to the new limit: {}", error.what());
-  }
+  apply_limits(after.limit != before->limit || after.headroom != before->headroom);
+}
+
+void set_device_limit(Device& device, uint64_t bytes) {
+  device.budget.set_own_limit(bytes);
+  apply_limits(true);
 }
 
 }  // namespace vram

@@ -58,4 +58,6 @@ void for_each_device(int ordinal, absl::FunctionRef<void(Device&)> visit);
 // Applies settings to the options in force, and trims the devices that are then over their limit.
 void configure(std::string_view settings);
 
+void set_device_limit(Device& device, uint64_t bytes);
+
 }  // namespace vram

@@ -185,12 +185,28 @@ void reset_peaks(Device& device) {
   const std::lock_guard device_guard(device.mutex);
   for_each_open_cache(device, [](Cache& cache) {
     const SpinGuard guard(cache.lock);
+    cache.put_peak_by();
     cache.heap.reset_peaks();
     cache.earlier_peak = {};
     for (const auto& stream : cache.streams.all()) stream->peak_pinned = 0;
   });
   device.peak_reserved = device.budget.reserved();
   device.peak_paused = 0;
+}
+
+Peaks take_peaks(Device& device) {
+  const std::lock_guard device_guard(device.mutex);
+  Peaks peaks;
+  for_each_open_cache(device, [&](Cache& cache) {
+    if (cache.main != &cache) return;
+    const SpinGuard guard(cache.lock);
+    cache.put_peak_by();
+    const LiveBytes peak = std::exchange(cache.untaken_peak, {});
+    peaks.live.requested += peak.requested;
+    peaks.live.allocated += peak.allocated;
+  });
+  peaks.reserved = std::exchange(device.untaken_peak_reserved, device.budget.reserved());
+  return peaks;
 }
 
 std::vector<std::pair<uint64_t, vram_stats>> stats_by_stream(Device& device) {

@@ -46,6 +46,13 @@ vram_stats stream_stats(Device& device, CUstream stream);
 std::vector<std::pair<uint64_t, vram_stats>> stats_by_stream(Device& device);
 void reset_peaks(Device& device);
 
+struct Peaks {
+  LiveBytes live;
+  uint64_t reserved = 0;
+};
+// Those since the previous call. It and reset_peaks do not disturb each other.
+Peaks take_peaks(Device& device);
+
 // Null for a device that is not in use.
 const char* backend_in_use(Device& device);
 

@@ -71,6 +71,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
   bool was_capturing = false;     // when its handle was last seen
   bool is_gone = false;           // its context died while it was registered
   bool is_kept_cold = false;      // its cache is paused, or a side cache
+  bool marks_context = false;     // its markers cover all streams, where no capture forbids it
   int announcements = 0;
   int registrations = 0;
   std::shared_ptr<Stream> self;  // while registered
@@ -86,6 +87,9 @@ struct Stream : std::enable_shared_from_this<Stream> {
     takes_warm_calls =
         !is_guest && !was_capturing && !is_gone && !is_kept_cold && announcements == 0;
   }
+
+  // A context-wide marker at each free would be slow, and one of the stream alone would not do.
+  bool marks_lazily() const { return marks_context && registrations != 0; }
 
   // The newest marker, or the next that no other thread is recording; or the count if all are.
   size_t claim_marker() {

@@ -66,6 +66,8 @@ inline bool free(Cache& cache, const StreamKey& key, CUstream handle, uint64_t a
   std::unique_lock guard(cache.lock);
   Stream* stream = cache.streams.find_recent(key);
   if (stream == nullptr || !stream->takes_warm_calls) return false;
+  if (stream->marks_lazily())
+    return cache.heap.try_free(address, stream->pool, ++stream->pool.clock);
   const size_t marker = stream->claim_marker();
   if (marker == stream->markers.size()) return false;
   CUevent event = stream->markers[marker].event->handle();

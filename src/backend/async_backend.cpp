@@ -33,7 +33,7 @@ CUdeviceptr AsyncBackend::acquire(uint64_t bytes, bool is_solitary) {
   if (is_solitary) return SegmentBackend::acquire(bytes, is_solitary);
   CUdeviceptr memory = 0;
   CUstream stream = context_.own_stream();
-  if (!counted(cu.mem_alloc_from_pool_async)
+  if (!counted_allocation(cu.mem_alloc_from_pool_async)
            .unless(CUDA_ERROR_OUT_OF_MEMORY, &memory, bytes, pool_, stream)) {
     return 0;
   }

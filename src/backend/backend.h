@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/budget.h"
+#include "backend/totals.h"
 #include "base/spin_lock.h"
 #include "driver/context.h"
 #include "heap/heap.h"
@@ -106,8 +107,17 @@ class Backend {
   // Counts a memory-changing call.
   template <typename Entry>
   const Entry& counted(const Entry& entry) {
-    ++driver_calls_;
+    count_call();
     return entry;
+  }
+  template <typename Entry>
+  const Entry& counted_allocation(const Entry& entry) {
+    ++totals.driver_allocations;
+    return counted(entry);
+  }
+  void count_call() {
+    ++driver_calls_;
+    ++totals.driver_calls;
   }
 
   // Releases idle memory until `bytes` are available, unless all of it would not be enough.

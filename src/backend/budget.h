@@ -26,6 +26,8 @@ class Budget {
   uint64_t total() const { return total_; }
   uint64_t reserved() const { return reserved_; }
   uint64_t limit(const Options& options) const;
+  // A limit for this device alone. The lower of it and the option counts.
+  void set_own_limit(uint64_t bytes) { own_limit_ = bytes; }
   // A context of the device must be current.
   Room room(const Options& options) const;
 
@@ -34,6 +36,7 @@ class Budget {
 
  private:
   uint64_t total_;
+  std::atomic<uint64_t> own_limit_{UINT64_MAX};
   std::atomic<uint64_t> reserved_{0};
 };
 

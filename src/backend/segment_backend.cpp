@@ -143,7 +143,8 @@ uint64_t SegmentBackend::release(uint64_t bytes) {
 
 CUdeviceptr SegmentBackend::acquire(uint64_t bytes, bool /*is_solitary*/) {
   CUdeviceptr memory = 0;
-  return counted(cu.mem_alloc).unless(CUDA_ERROR_OUT_OF_MEMORY, &memory, bytes) ? memory : 0;
+  return counted_allocation(cu.mem_alloc).unless(CUDA_ERROR_OUT_OF_MEMORY, &memory, bytes) ? memory
+                                                                                           : 0;
 }
 
 void SegmentBackend::give_back(CUdeviceptr memory, bool /*is_solitary*/) {

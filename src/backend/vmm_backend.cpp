@@ -102,7 +102,7 @@ bool VmmBackend::create_handles(Plan& plan) {
   for (Piece& piece : plan.pieces) {
     if (piece.source != nullptr) continue;
     CUmemGenericAllocationHandle handle = 0;
-    if (!counted(cu.mem_create)
+    if (!counted_allocation(cu.mem_create)
              .unless(CUDA_ERROR_OUT_OF_MEMORY, &handle, piece.extent.size, &support_.properties,
                      0ULL)) {
       return false;
@@ -204,7 +204,7 @@ Block* VmmBackend::provide_solitary(const Need& need, uint64_t alignment, bool /
   if (make_room(size, need).available < size) return nullptr;
 
   CUmemGenericAllocationHandle handle = 0;
-  if (!counted(cu.mem_create)
+  if (!counted_allocation(cu.mem_create)
            .unless(CUDA_ERROR_OUT_OF_MEMORY, &handle, size, &support_.properties, 0ULL)) {
     return nullptr;
   }

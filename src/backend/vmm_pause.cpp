@@ -44,7 +44,7 @@ bool VmmBackend::begin_resume() {
     if (paused.is_mapped) counted(cu.mem_unmap)(address, paused.extent.size);
     paused.is_mapped = false;
     CUmemGenericAllocationHandle handle = 0;
-    if (!counted(cu.mem_create)
+    if (!counted_allocation(cu.mem_create)
              .unless(CUDA_ERROR_OUT_OF_MEMORY, &handle, paused.extent.size, &support_.properties,
                      0ULL)) {
       return false;

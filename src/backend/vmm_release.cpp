@@ -115,7 +115,7 @@ void VmmBackend::release_handle(uint64_t handle, uint64_t size) {
 }
 
 void VmmBackend::free_addresses(uint64_t address, uint64_t size) {
-  ++driver_calls_;
+  count_call();
   clean_up_reservation(address, size);
 }
 

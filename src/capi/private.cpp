@@ -3,7 +3,9 @@
 #include "capi/private.h"
 
 #include "allocator/free.h"
+#include "allocator/lookup.h"
 #include "allocator/revive.h"
+#include "allocator/statistics.h"
 #include "allocator/survey.h"
 #include "allocator/trim.h"
 #include "allocator/warm.h"
@@ -38,6 +40,41 @@ vram_status vramp_release_idle(uint64_t* released, int device) {
   });
   if (released != nullptr) *released = bytes;
   return status;
+}
+
+int vramp_holds(const void* ptr) {
+  if (gate::has(gate::kForked)) return 0;
+  // Only a match leads to a driver call, so only a match can fail.
+  bool holds = true;
+  guarded([&] { holds = is_in_any_segment(to_address(ptr)); });
+  return holds ? 1 : 0;
+}
+
+void vramp_get_totals(vramp_totals* out) {
+  *out = {0, totals.misses, totals.driver_allocations, totals.driver_calls};
+  for (const Device* device : devices) {
+    if (device != nullptr) out->reserved += device->budget.reserved();
+  }
+}
+
+vram_status vramp_take_peaks(vramp_peaks* out, int device) {
+  return guarded([&] {
+    const Peaks peaks = take_peaks(device_at(device));
+    *not_null(out, "out") = {peaks.live.requested, peaks.live.allocated, peaks.reserved};
+  });
+}
+
+vram_status vramp_set_device_limit(int device, uint64_t bytes) {
+  return guarded([&] { set_device_limit(device_at(device), bytes); });
+}
+
+vram_status vramp_stream_mark_context(vram_stream* stream) {
+  return guarded([&] {
+    require_usable_process();
+    Stream& registered = *to_stream(not_null(stream, "stream"));
+    const SpinGuard guard(registered.cache->lock);
+    registered.marks_context = true;
+  });
 }
 
 vram_status vramp_pool_serve_eagerly(vram_pool* pool) {

@@ -26,6 +26,19 @@ VRAM_API vram_status vramp_free_finished(void* ptr);
  * spoil a capture. Takes VRAM_ALL_DEVICES. `released` may be NULL. */
 VRAM_API vram_status vramp_release_idle(uint64_t* released, int device);
 
+/* Nonzero if `ptr` lies in memory that the library holds, live or not. Always 0 in a forked child.
+ */
+VRAM_API int vramp_holds(const void* ptr);
+
+/* For the whole process. The counts are never reset. Takes no lock. */
+typedef struct vramp_totals {
+  uint64_t reserved;
+  uint64_t misses;
+  uint64_t driver_allocations;
+  uint64_t driver_calls;
+} vramp_totals;
+VRAM_API void vramp_get_totals(vramp_totals* out);
+
 /* Tell the tags, the history and the recording of what the library did not serve. A `stream` of
  * VRAMP_NO_STREAM means none, or for a sync the whole device. */
 #define VRAMP_NO_STREAM ((struct CUstream_st*)-1)
@@ -51,7 +64,23 @@ typedef struct vramp_frame {
 typedef size_t (*vramp_frame_source)(vramp_frame* frames, size_t most);
 VRAM_API vram_status vramp_set_frame_source(vramp_frame_source source);
 
+/* The peaks since the previous call, whatever vram_reset_peaks has done. */
+typedef struct vramp_peaks {
+  uint64_t requested;
+  uint64_t allocated;
+  uint64_t reserved;
+} vramp_peaks;
+VRAM_API vram_status vramp_take_peaks(vramp_peaks* out, int device);
+
 /* ---- For PyTorch ----------------------------------------------------------------------------- */
+
+/* A limit for one device, or UINT64_MAX for none. The lower of it and the option counts. */
+VRAM_API vram_status vramp_set_device_limit(int device, uint64_t bytes);
+
+/* From now on a block freed on the stream goes nowhere else until every stream of the context has
+ * passed its free. That takes context-wide events, so all captures must be announced. While one is
+ * under way, or on a driver without cuCtxRecordEvent, only the stream itself may be awaited. */
+VRAM_API vram_status vramp_stream_mark_context(vram_stream* stream);
 
 /* From now on the pool serves requests outside captures even while it has graphs. Its owner answers
  * for ordering that work against their launches. */
