@@ -30,7 +30,7 @@ endfunction()
 
 add_library(vramalloc SHARED
   capi/boundary.cpp capi/control.cpp capi/memory.cpp capi/observed.cpp capi/pausing.cpp
-  capi/private.cpp capi/sharing.cpp capi/stand_ins.cpp)
+  capi/private.cpp capi/sharing.cpp)
 vramalloc_add_layer(vram_backend
   driver/clean_up.cpp driver/context.cpp driver/driver.cpp
   backend/async_backend.cpp backend/backend.cpp backend/budget.cpp backend/segment_backend.cpp

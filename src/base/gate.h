@@ -13,8 +13,9 @@ inline constexpr uint32_t kForked = 4;
 inline constexpr uint32_t kExiting = 8;
 inline constexpr uint32_t kTagged = 16;    // a tag has been pushed
 inline constexpr uint32_t kRecorded = 32;  // the history or a recording is on
+inline constexpr uint32_t kWatched = 64;   // blocks that we did not serve are being counted
 // Such calls may still be served warm, but must then be reported.
-inline constexpr uint32_t kObserved = kTagged | kRecorded;
+inline constexpr uint32_t kObserved = kTagged | kRecorded | kWatched;
 
 inline constinit std::atomic<uint32_t> reasons{0};
 

@@ -1,0 +1,47 @@
+// Call stacks: taken cheaply, and put into words only when somebody looks.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "explain/symbols.h"
+
+namespace vram::explain {
+
+inline constexpr size_t kMostFrames = 64;  // native ones, and as many of an interpreter's
+
+// Return addresses and an interpreter's frames, packed so that equal stacks are equal strings.
+using CallStack = std::string;
+
+// Tells `add` of the calling thread's interpreted frames, innermost first.
+using FrameAdder = absl::FunctionRef<void(std::string_view file, std::string_view name, int line)>;
+using InterpreterWalk = void (*)(FrameAdder add);
+void set_interpreter_walk(InterpreterWalk walk);
+
+// No lock may be held. Empty if the interpreter's walk has called the allocator.
+CallStack take_call_stack();
+
+struct Frame {
+  std::string file;
+  std::string function;
+  int line = 0;  // 0 in native code
+};
+
+class StackReader {
+ public:
+  // Innermost first, without the allocator's own.
+  std::vector<Frame> frames_of(const CallStack& stack);
+  // The one frame that best says who asked, as a line of text; or "".
+  const std::string& call_site_of(const CallStack& stack);
+
+ private:
+  Symbols symbols_;
+  std::unordered_map<const CallStack*, std::string> call_sites_;
+};
+
+}  // namespace vram::explain

@@ -1,0 +1,128 @@
+#include "explain/cause.h"
+
+#include "base/format.h"
+
+namespace vram::explain {
+namespace {
+
+Cause live_data(const Situation& s) {
+  return {formatted("Live blocks fill the device: the program is using {} of its {}",
+                    readable_size(s.memory.live()), readable_size(s.memory.parts.total)),
+          s.options.spill == 0
+              ? "free some blocks or ask for less, as with a smaller batch. To get past a brief "
+                "peak, the option spill:SIZE uses host memory"
+              : formatted("free some blocks, ask for less, or raise the spill option from {}",
+                          readable_size(s.options.spill))};
+}
+
+Cause too_large(uint64_t most) {
+  return {formatted("The request is larger than the device, which could give {} at best",
+                    readable_size(most)),
+          "check how the size was worked out, or split the data"};
+}
+
+Cause other_processes(const Breakdown& memory) {
+  std::string what =
+      formatted("Other processes hold {}", readable_size(memory.parts.other_processes));
+  if (!memory.others.empty() && memory.others.front().bytes) {
+    what += formatted(", and {} has {} of that", name_of(memory.others.front()),
+                      readable_size(*memory.others.front().bytes));
+  }
+  return {what,
+          "stop one of them, or use another device. Processes that all set the option share:on "
+          "hand their idle memory to each other"};
+}
+
+// The device has too little left. Every card loses some to a context and a display, which are
+// therefore blamed only if they hold much beside what the program needs.
+Cause crowded_device(const Situation& s, uint64_t need, uint64_t obtainable) {
+  const vram_breakdown& parts = s.memory.parts;
+  const uint64_t most = std::max({parts.other_processes, parts.outside, parts.unattributed});
+  if (most < need / 4) return s.bytes > obtainable ? too_large(obtainable) : live_data(s);
+  if (most == parts.other_processes) return other_processes(s.memory);
+  if (most == parts.outside) {
+    return {formatted("This process holds {} outside vramalloc, in its context, its libraries or "
+                      "another allocator",
+                      readable_size(most)),
+            "have that library free its memory or take it from vramalloc, and check that each "
+            "device has only one context"};
+  }
+  return {formatted("Other processes, libraries and contexts hold {}", readable_size(most)),
+          "see who they are with nvidia-smi, outside any container. Then stop one, or use another "
+          "device"};
+}
+
+Cause options_in_the_way(const Situation& s, uint64_t need) {
+  const uint64_t beside_headroom = saturating_sub(s.total, s.options.headroom.of(s.total));
+  if (!s.options.headroom.is_set() || (s.limit < beside_headroom && need > s.limit)) {
+    const bool is_option = s.options.limit.is_set() && s.options.limit.of(s.total) == s.limit;
+    return {formatted("The limit {} allows only {}, and live blocks take {} of that",
+                      is_option ? "option" : "that the program set", readable_size(s.limit),
+                      readable_size(s.memory.live())),
+            formatted("raise the limit to {} or more, or free some blocks",
+                      exact_size(round_up(need, 2 * kMiB)))};
+  }
+  return {
+      formatted("The headroom option keeps {} free", readable_size(s.options.headroom.of(s.total))),
+      "lower the headroom, or free some blocks"};
+}
+
+Cause pending_frees(const Breakdown& memory) {
+  if (memory.awaiting_importers * 2 >= memory.parts.pending) {
+    return {formatted("Freed blocks are pending: {} of them are still open in other processes",
+                      readable_size(memory.awaiting_importers)),
+            "have the importers call vram_ipc_close"};
+  }
+  return {formatted("Freed blocks are pending: {} await queued work that cannot be waited for now",
+                    readable_size(memory.parts.pending)),
+          "end any stream capture, then call vram_trim, which waits for that work"};
+}
+
+Cause fragmentation(const Situation& s) {
+  const std::string pinned = readable_size(s.memory.stats.pinned.current);
+  if (s.can_move_pages) {
+    return {
+        formatted("Live blocks pin the idle memory around them: {} shares pages with them", pinned),
+        "set a smaller max_handle, and allocate the blocks that last before those that pass"};
+  }
+  return {formatted("The idle memory is fragmented: {} of it lies between live blocks, and this "
+                    "backend cannot move it together",
+                    pinned),
+          "set backend:vmm if the device has it, or allocate the blocks that last before those "
+          "that pass"};
+}
+
+}  // namespace
+
+Cause cause_of(const Situation& s) {
+  const vram_breakdown& parts = s.memory.parts;
+  const uint64_t obtainable = s.memory.reserved() + s.room.device_free;
+  const uint64_t ceiling = s.memory.reserved() + s.room.available;
+  uint64_t need = s.memory.live() + s.bytes;
+  if (s.bytes > s.total) return too_large(s.total);
+  if (need > s.total) return live_data(s);
+  if (need > ceiling && s.room.allowed >= s.room.device_free) {
+    return crowded_device(s, need, obtainable);
+  }
+  if (need > ceiling) return options_in_the_way(s, need);
+
+  if ((need += parts.pooled) > ceiling) {
+    return {formatted("Graphs and private pools keep {} that nothing else may use",
+                      readable_size(parts.pooled)),
+            "destroy the graphs and release the pools that are no longer needed, or capture graphs "
+            "that never run together into one pool"};
+  }
+  if ((need += parts.pending) > ceiling) return pending_frees(s.memory);
+  if (need + s.memory.stats.pinned.current > ceiling) return fragmentation(s);
+  if (s.is_capturing && s.bytes > s.room.available) {
+    return {formatted("Cached memory cannot be given back during a capture, and {} is cached",
+                      readable_size(parts.cached)),
+            "call vram_trim before the capture begins"};
+  }
+  return {formatted("The driver refused, though {} should be left: it needs whole pages and some "
+                    "for itself, or another process was quicker",
+                    readable_size(ceiling - (need - s.bytes) - s.memory.stats.pinned.current)),
+          "ask for a little less, or try again"};
+}
+
+}  // namespace vram::explain

@@ -1,0 +1,31 @@
+// Why a request found no memory.
+#pragma once
+
+#include <string>
+
+#include "backend/budget.h"
+#include "base/options.h"
+#include "explain/breakdown.h"
+
+namespace vram::explain {
+
+struct Situation {
+  uint64_t bytes = 0;
+  Breakdown memory;
+  Room room;
+  uint64_t total = 0;  // as CUDA gives it, without the driver's reserve
+  uint64_t limit = 0;
+  const Options& options;
+  bool is_capturing = false;
+  bool can_move_pages = false;
+};
+
+struct Cause {
+  std::string what;
+  std::string remedy;
+};
+
+// The first obstacle that would refuse the request even if all the later ones were gone.
+Cause cause_of(const Situation& situation);
+
+}  // namespace vram::explain

@@ -1,0 +1,17 @@
+// Users' text, made fit for where it goes. A byte that is not UTF-8 is written as \xNN.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace vram::explain {
+
+// For a terminal, on one line: control characters are written as \xNN too.
+std::string printable(std::string_view text);
+
+// These three include any quotes.
+std::string json_string(std::string_view text);
+std::string prometheus_label(std::string_view text);
+std::string csv_cell(std::string_view text);
+
+}  // namespace vram::explain

@@ -1,0 +1,57 @@
+// The texts of vram_describe and vram_dump. No lock may be held for these.
+#pragma once
+
+#include <vramalloc/vramalloc.h>
+
+#include <string>
+#include <vector>
+
+#include "allocator/cache.h"
+#include "explain/ledger.h"
+#include "explain/output_file.h"
+
+namespace vram::explain {
+
+void write_format(vram_format format, TextSink out);
+
+// A device that the allocator serves, or on which the preload has seen blocks.
+struct DeviceInUse {
+  int ordinal = 0;
+  Device* device = nullptr;       // null if the allocator has never heard of it
+  const char* backend = nullptr;  // null if it serves nothing there
+  std::vector<TagUsage> tags;
+  Uncounted uncounted;
+};
+
+// Makes no driver call.
+std::vector<DeviceInUse> devices_in_use();
+
+bool is_cuda_usable();
+
+// The last that could be counted, once CUDA is gone.
+vram_stats stats_of(const DeviceInUse& device);
+
+void write_summary(TextSink out);
+void write_breakdown_json(TextSink out);
+void write_stats_json(TextSink out);
+void write_prometheus(TextSink out);
+void write_chrome_trace(TextSink out);
+
+// The request that a snapshot is being taken for.
+struct Failure {
+  Event event;
+  std::string message;
+};
+
+// `failure` may be null.
+void write_snapshot(TextSink out, const Failure* failure);
+
+// "[a,b,c]".
+template <typename Items, typename ToJson>
+std::string json_array(const Items& items, ToJson to_json) {
+  std::string json;
+  for (const auto& item : items) json.append(json.empty() ? "" : ",").append(to_json(item));
+  return "[" + json + "]";
+}
+
+}  // namespace vram::explain

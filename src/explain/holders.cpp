@@ -1,0 +1,76 @@
+#include "explain/holders.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "allocator/survey.h"
+#include "base/format.h"
+#include "explain/escape.h"
+#include "explain/ledger.h"
+
+namespace vram::explain {
+namespace {
+
+struct Holding {
+  uint64_t bytes = 0;
+  uint64_t blocks = 0;
+};
+
+// At most one of its members is set.
+using Origin = std::tuple<const Tag*, const CallStack*, uint64_t>;
+
+std::map<Origin, Holding> holdings_by_origin(Device& device) {
+  const std::vector<SurveyedBlock> blocks = survey(device);
+  std::map<Origin, Holding> holdings;
+  with_ledger([&](const Ledger& ledger) {
+    for (const SurveyedBlock& block : blocks) {
+      if (block.state != BlockState::kLive) continue;
+      if ((block.flags & (VRAM_BLOCK_PAUSED | VRAM_BLOCK_SPILLED)) != 0) continue;
+      Origin origin{nullptr, nullptr, block.requested};
+      if (const auto found = ledger.blocks().find(block.address); found != ledger.blocks().end()) {
+        const KnownBlock& known = found->second;
+        if (known.stack != nullptr) origin = {nullptr, known.stack, 0};
+        if (known.tag != nullptr) origin = {known.tag, nullptr, 0};
+      }
+      holdings[origin].bytes += block.requested;
+      ++holdings[origin].blocks;
+    }
+  });
+  return holdings;
+}
+
+// C++ names can fill a screen. The end of a call site says where it is.
+std::string shortened(const std::string& text) {
+  constexpr size_t kLongest = 140;
+  if (text.size() <= kLongest) return text;
+  return text.substr(0, kLongest / 2) + "..." + text.substr(text.size() - kLongest / 2);
+}
+
+}  // namespace
+
+std::vector<Holder> largest_holders(Device& device, size_t most) {
+  StackReader stacks;
+  std::map<std::string, Holding> by_name;  // stacks that differ may share a call site
+  for (const auto& [origin, holding] : holdings_by_origin(device)) {
+    const auto& [tag, stack, size] = origin;
+    Holding& sum = by_name[tag != nullptr     ? "tagged '" + tag->name + "'"
+                           : stack != nullptr ? "from " + shortened(stacks.call_site_of(*stack))
+                                              : "of " + readable_size(size)];
+    sum.bytes += holding.bytes;
+    sum.blocks += holding.blocks;
+  }
+  std::vector<std::pair<std::string, Holding>> ranked(by_name.begin(), by_name.end());
+  std::ranges::stable_sort(ranked, std::greater(), [](auto& one) { return one.second.bytes; });
+  ranked.resize(std::min(ranked.size(), most));
+  std::vector<Holder> holders;
+  holders.reserve(ranked.size());
+  for (const auto& [name, sum] : ranked) {
+    holders.push_back(
+        {formatted("{} block{} {}", sum.blocks, sum.blocks == 1 ? "" : "s", printable(name)),
+         sum.bytes});
+  }
+  return holders;
+}
+
+}  // namespace vram::explain

@@ -1,0 +1,246 @@
+#include "explain/observe.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+
+#include "allocator/listeners.h"
+#include "allocator/registry.h"
+#include "allocator/survey.h"
+#include "base/error.h"
+#include "base/gate.h"
+#include "explain/ledger.h"
+#include "explain/notes.h"
+
+namespace vram::explain {
+namespace {
+
+// Copies of what the ledger knows, for the work that is done before its lock is taken.
+constinit std::atomic<bool> takes_stacks{false};
+constinit std::atomic<bool> is_ledger_behind{false};
+constinit std::atomic<bool> wants_stats_file{false};
+
+struct LastFree {
+  uint64_t address = 0;
+  KnownBlock block;
+};
+constinit thread_local LastFree last_free;
+
+// Only a lack of host memory gets here, and the program's call must not fail for its history.
+void observing(absl::FunctionRef<void()> work) noexcept {
+  const int programs_errno = errno;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    log(LogLevel::kWarn, "an event is missing from the tags and the history: {}", error.what());
+  }
+  errno = programs_errno;
+}
+
+// `newborn` is a block that the caller is about to report.
+void catch_up(uint64_t newborn = 0) {
+  if (!is_ledger_behind) return;
+  KnownBlocks live;
+  for (Device* device : devices) {
+    if (device == nullptr) continue;
+    for (const SurveyedBlock& block : survey(*device)) {
+      if (block.state != BlockState::kLive || block.address == newborn) continue;
+      live[block.address] = {block.requested, stream_number(block.stream), nullptr, nullptr,
+                             device->ordinal};
+    }
+  }
+  with_ledger([&](Ledger& ledger) {
+    ledger.catch_up(live);
+    is_ledger_behind = false;
+  });
+}
+
+void add_to_ledger(uint64_t address, KnownBlock block) {
+  if (address == 0) return;
+  catch_up(address);
+  block.tag = current_tag();
+  CallStack stack = takes_stacks ? take_call_stack() : CallStack();
+  with_ledger([&](Ledger& ledger) {
+    block.stack = ledger.keep(std::move(stack));
+    ledger.allocate(address, block);
+  });
+}
+
+// The driver may have given a dead context's address to another.
+bool is_live_elsewhere(uint64_t address, const Cache& dead) {
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    if (cache == &dead) continue;
+    const SpinGuard guard(cache->lock);
+    if (cache->heap.find_live(address) != nullptr) return true;
+  }
+  return false;
+}
+
+void forget_blocks_of(Cache& dead) {
+  observing([&] {
+    std::vector<uint64_t> addresses;
+    std::unique_lock guard(dead.lock);
+    dead.heap.for_each_block([&](const Block* block) {
+      if (block->state == BlockState::kLive) addresses.push_back(block->address);
+    });
+    const uint64_t peak = dead.live_peak().requested;
+    const uint64_t allocations = dead.streams.allocations() + dead.heap.clean().allocations;
+    guard.unlock();
+    std::erase_if(addresses, [&](uint64_t address) { return is_live_elsewhere(address, dead); });
+    with_ledger([&](Ledger& ledger) {
+      ledger.add_past_work(dead.device.ordinal, peak, allocations);
+      for (const uint64_t address : addresses) {
+        const auto known = ledger.blocks().find(address);
+        if (known != ledger.blocks().end() && known->second.is_served) {
+          ledger.free(address, kNoStream);
+        }
+      }
+    });
+  });
+}
+
+struct FileOption {
+  const char* name;
+  std::string Options::*member;
+};
+constexpr std::array kFileOptions = {FileOption{"failure_file", &Options::failure_file},
+                                     FileOption{"record_file", &Options::record_file},
+                                     FileOption{"stats_file", &Options::stats_file}};
+
+// The file options as they were last given. A relative path keeps the meaning that it had then.
+// The registry's mutex guards it.
+Options& last_given() {
+  static auto& options = *new Options;
+  return options;
+}
+
+void follow(const Options& options) noexcept {
+  observing([&] {
+    with_ledger([&](Ledger& ledger) {
+      auto resolved = std::make_shared<Options>(options);
+      for (const auto& [name, member] : kFileOptions) {
+        const std::string& pattern = options.*member;
+        (*resolved).*member = pattern == last_given().*member ? (*ledger.options()).*member
+                                                              : absolute_pattern(pattern);
+      }
+      last_given() = options;
+      ledger.follow(resolved);
+      is_ledger_behind = ledger.is_behind();
+      wants_stats_file = !options.stats_file.empty();
+      takes_stacks = options.history != 0 && options.stacks;
+    });
+  });
+}
+
+[[gnu::constructor]] void listen_to_the_allocator() {
+  listeners.follow = follow;
+  listeners.on_cache_closing = forget_blocks_of;
+}
+
+}  // namespace
+
+uint64_t stream_number(CUstream stream) {
+  if (stream == nullptr || stream == CU_STREAM_LEGACY) return 0;
+  const auto handle = reinterpret_cast<uint64_t>(stream);
+  // No real handle ends so.
+  return stream == CU_STREAM_PER_THREAD ? StreamHandle::this_thread() << 4 | handle : handle;
+}
+
+void note_allocation(uint64_t address, uint64_t bytes, int device, CUstream stream) noexcept {
+  observing([&] { add_to_ledger(address, {bytes, stream_number(stream), {}, {}, device}); });
+}
+
+void note_foreign_allocation(uint64_t address, uint64_t bytes, int device,
+                             CUstream stream) noexcept {
+  observing([&] {
+    // Only the ledger can know the peak of both kinds of block together.
+    if (!gate::has(gate::kWatched)) {
+      with_ledger([](Ledger& ledger) {
+        ledger.keep_every_block();
+        is_ledger_behind = ledger.is_behind();
+      });
+      gate::raise(gate::kWatched);
+    }
+    add_to_ledger(address, {bytes, stream_number(stream), {}, {}, device, false});
+  });
+}
+
+bool is_anyone_listening() { return gate::has(gate::kObserved) || wants_stats_file; }
+
+void note_free(uint64_t address, CUstream stream) noexcept {
+  last_free = {};
+  observing([&] {
+    catch_up();
+    with_ledger([&](Ledger& ledger) {
+      if (const auto block = ledger.free(address, stream_number(stream))) {
+        last_free = {address, *block};
+      }
+    });
+  });
+}
+
+void note_free_failed(uint64_t address) noexcept {
+  const LastFree last = std::exchange(last_free, {});
+  if (address == 0 || last.address != address) return;
+  observing([&] { with_ledger([&](Ledger& ledger) { ledger.undo_free(address, last.block); }); });
+}
+
+void note_use(uint64_t address, CUstream stream) noexcept {
+  observing([&] {
+    catch_up();
+    with_ledger([&](Ledger& ledger) { ledger.use(address, stream_number(stream)); });
+  });
+}
+
+void note_sync(int device, CUstream stream) noexcept {
+  observing([&] {
+    catch_up();
+    with_ledger([&](Ledger& ledger) { ledger.sync(device, stream_number(stream)); });
+  });
+}
+
+Event note_failure(uint64_t bytes, int device, uint64_t device_free) noexcept {
+  Event event{EventKind::kFailure, device, 0, bytes, kNoStream, current_tag()};
+  event.device_free = device_free;
+  observing([&] {
+    catch_up();
+    CallStack stack = takes_stacks ? take_call_stack() : CallStack();
+    with_ledger([&](Ledger& ledger) {
+      event.stack = ledger.keep(std::move(stack));
+      event = ledger.record_failure(event);
+    });
+  });
+  return event;
+}
+
+void reset_peaks(int device) {
+  with_ledger([&](Ledger& ledger) { ledger.reset_peaks(device); });
+}
+
+vram_tag_stats tag_stats(Device& device, std::string_view name) {
+  const Tag* tag = find_tag(name);
+  {
+    const std::lock_guard device_guard(device.mutex);
+    for_each_open_cache(device, [](Cache&) {});  // which notices dead contexts
+  }
+  TagUsage usage;
+  with_ledger([&](Ledger& ledger) { usage = ledger.usage_of(device.ordinal, tag); });
+  return {.requested = {usage.requested.current, usage.requested.peak},
+          .live_blocks = usage.live_blocks,
+          .allocations = usage.allocations};
+}
+
+void prepare_for(const Options& options) {
+  for (const auto& [name, member] : kFileOptions) {
+    const std::string& pattern = options.*member;
+    if (pattern.empty()) continue;
+    if (pattern != last_given().*member) check_pattern(name, pattern);
+    for (const FileOption& other : kFileOptions) {
+      if (other.member == member || options.*other.member != pattern) continue;
+      if (pattern.starts_with("/dev/")) continue;
+      fail(VRAM_ERROR_INVALID_OPTION, "options {} and {} name the same file", name, other.name);
+    }
+  }
+}
+
+}  // namespace vram::explain

@@ -1,0 +1,188 @@
+#include "explain/output_file.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "base/file_pattern.h"
+#include "explain/process.h"
+
+namespace vram::explain {
+namespace {
+
+[[noreturn]] void fail_to_write(const std::string& path, int error = errno) {
+  fail(VRAM_ERROR_SYSTEM, "cannot write {}: {}", in_quotes(path),
+       std::generic_category().message(error));
+}
+
+std::string expanded(std::string_view pattern) {
+  return expanded_pattern(pattern, getpid(), process_rank());
+}
+
+// Such a file is somebody's stream, even if it leads to a regular file: it is only added to.
+bool is_a_stream(const std::string& path) {
+  struct stat facts {};
+  return path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
+         path.starts_with("/proc/self/fd/") ||
+         (stat(path.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode));
+}
+
+// Whether a file that nobody has locked is the work of another process of this job.
+bool is_a_siblings_work(int descriptor) {
+  std::array<char, 256> start{};
+  struct stat facts {};
+  if (pread(descriptor, start.data(), start.size() - 1, 0) <= 0 || fstat(descriptor, &facts) != 0) {
+    return false;
+  }
+  const auto says = [&](const std::string& text) {
+    return std::string_view(start.data()).find(text) != std::string_view::npos;
+  };
+  if (says(identity_comments()) || says(identity_json())) return false;
+  const auto written = std::chrono::system_clock::from_time_t(facts.st_mtim.tv_sec) +
+                       std::chrono::nanoseconds(facts.st_mtim.tv_nsec);
+  // Ranks on other machines, or with options of their own, have other names for the job.
+  if (written > load_time()) return says("# job: ") || says(R"("job":")");
+  return says(formatted("# job: {}\n", job_name())) || says(formatted(R"("job":"{}")", job_name()));
+}
+
+// A reader that has gone must not end the program.
+ssize_t write_without_sigpipe(int descriptor, std::string_view text) {
+  sigset_t pipe_signal;
+  sigset_t before;
+  sigemptyset(&pipe_signal);
+  sigaddset(&pipe_signal, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
+  const ssize_t count = ::write(descriptor, text.data(), text.size());
+  const int error = errno;
+  const timespec at_once{};
+  if (count < std::ssize(text) && sigismember(&before, SIGPIPE) == 0) {
+    sigtimedwait(&pipe_signal, nullptr, &at_once);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  errno = error;
+  return count;
+}
+
+}  // namespace
+
+// O_NONBLOCK makes a FIFO with no reader an error, and not a wait for ever.
+OutputFile::OutputFile(const std::string& path, int flags, const std::string& known_as)
+    : path_(known_as.empty() ? path : known_as),
+      descriptor_(open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666)) {
+  if (descriptor_ < 0) fail_to_write(path_);
+  fcntl(descriptor_, F_SETFL, flags & O_APPEND);
+  struct stat facts {};
+  is_regular_ = fstat(descriptor_, &facts) == 0 && S_ISREG(facts.st_mode);
+}
+
+OutputFile::OutputFile(OutputFile&& other) noexcept
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      is_regular_(other.is_regular_) {}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+OutputFile OutputFile::claim(const std::string& pattern) {
+  constexpr int kMostNames = 10'000;
+  const std::string path = expanded(pattern);
+  if (is_a_stream(path)) return {path, O_WRONLY | O_APPEND};
+  for (int number = 0; number < kMostNames; ++number) {
+    // Processes of different containers or machines may have one id.
+    const std::string infix =
+        std::to_string(getpid()) + (number > 1 ? formatted("-{}", number) : "");
+    OutputFile file(number == 0 ? path : with_infix(path, infix), O_RDWR | O_CREAT);
+    if (file.try_to_take()) return file;
+  }
+  fail_to_write(path, EEXIST);
+}
+
+// This kind of lock is not passed on to a forked child. A file system may have no locks at all.
+bool OutputFile::try_to_take() {
+  if (lockf(descriptor_, F_TLOCK, 0) != 0 && (errno == EAGAIN || errno == EACCES)) return false;
+  if (is_a_siblings_work(descriptor_)) return false;
+  if (ftruncate(descriptor_, 0) != 0) fail_to_write(path_);
+  return true;
+}
+
+void OutputFile::write(std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t count = is_regular_ ? ::write(descriptor_, text.data(), text.size())
+                                      : write_without_sigpipe(descriptor_, text);
+    if (count < 0 && errno != EINTR) fail_to_write(path_);
+    if (count > 0) text.remove_prefix(count);
+  }
+}
+
+void OutputFile::write_all(TextSource source) {
+  constexpr size_t kBufferBytes = 256 << 10;
+  std::string buffer;
+  source([&](std::string_view text) {
+    buffer += text;
+    if (buffer.size() < kBufferBytes) return;
+    write(buffer);
+    buffer.clear();
+  });
+  write(buffer);
+}
+
+void replace_file(const std::string& path, TextSource source) {
+  if (path.empty()) fail(VRAM_ERROR_INVALID_ARGUMENT, "the path is empty");
+  if (is_a_stream(path)) return OutputFile(path, O_WRONLY | O_APPEND).write_all(source);
+
+  // A link stays, and the file that it leads to keeps its permissions.
+  std::array<char, PATH_MAX> resolved{};
+  const std::string target = realpath(path.c_str(), resolved.data()) ? resolved.data() : path;
+  const std::string folder = target.substr(0, target.rfind('/') + 1);
+  struct stat old {};
+  const bool exists = stat(target.c_str(), &old) == 0;
+  if (access((folder + ".").c_str(), W_OK) != 0 || (exists && access(target.c_str(), W_OK) != 0)) {
+    fail_to_write(path);
+  }
+  const std::string draft = formatted("{}.vramalloc-{}-{}.tmp", folder, gettid(),
+                                      std::chrono::steady_clock::now().time_since_epoch().count());
+  OutputFile file(draft, O_WRONLY | O_CREAT | O_EXCL, path);
+  absl::Cleanup discard = [&] { unlink(draft.c_str()); };
+  if (exists) chmod(draft.c_str(), old.st_mode & 0777);
+  file.write_all(source);
+  if (rename(draft.c_str(), target.c_str()) != 0) fail_to_write(path);
+  std::move(discard).Cancel();
+}
+
+std::string absolute_pattern(const std::string& pattern) {
+  std::array<char, PATH_MAX> folder{};
+  if (pattern.empty() || pattern.starts_with('/') || !getcwd(folder.data(), folder.size())) {
+    return pattern;
+  }
+  std::string absolute;
+  for (const char c : std::string_view(folder.data())) absolute.append(c == '%' ? 2 : 1, c);
+  return absolute + "/" + pattern;
+}
+
+void check_pattern(const char* option, const std::string& pattern) {
+  const std::string path = expanded(pattern);
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
+  struct stat facts {};
+  int error = 0;
+  if (stat(path.c_str(), &facts) == 0) {
+    error = S_ISDIR(facts.st_mode) ? EISDIR : access(path.c_str(), W_OK) != 0 ? errno : 0;
+  } else if (errno != ENOENT || access(folder.c_str(), W_OK) != 0) {
+    error = errno;
+  }
+  if (error == 0) return;
+  fail(VRAM_ERROR_INVALID_OPTION, "option {}: cannot write {}: {}", option, in_quotes(path),
+       std::generic_category().message(error));
+}
+
+}  // namespace vram::explain

@@ -1,0 +1,67 @@
+#include "explain/process.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+
+#include "base/file_pattern.h"
+#include "base/format.h"
+
+namespace vram::explain {
+namespace {
+
+const auto kLoadedAt = std::chrono::system_clock::now();
+const int kLoadedBy = getpid();
+
+}  // namespace
+
+std::string job_name() {
+  constexpr size_t kLongest = 64;
+  const char* given = std::getenv("VRAMALLOC_JOB");
+  if (given == nullptr || *given == '\0') {
+    return formatted("{}-{:x}", kLoadedBy, kLoadedAt.time_since_epoch().count());
+  }
+  std::string name(std::string_view(given).substr(0, kLongest));
+  std::ranges::replace_if(
+      name, [](char c) { return c <= ' ' || c > '~' || c == '"' || c == '\\'; }, '_');
+  return name;
+}
+
+std::chrono::system_clock::time_point load_time() { return kLoadedAt; }
+
+bool is_in_first_pid_namespace() {
+  std::array<char, 64> link{};
+  return readlink("/proc/self/ns/pid", link.data(), link.size() - 1) > 0 &&
+         std::string_view(link.data()) == "pid:[4026531836]";  // the kernel's PROC_PID_INIT_INO
+}
+
+uint64_t host_resident_bytes() {
+  std::array<char, 256> text{};
+  const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return 0;
+  const ssize_t count = read(file, text.data(), text.size());
+  close(file);
+  std::string_view fields(text.data(), std::max<ssize_t>(count, 0));
+  fields.remove_prefix(fields.find(' ') + 1);
+  uint64_t pages = 0;
+  std::from_chars(fields.data(), fields.data() + fields.size(), pages);
+  return pages * static_cast<uint64_t>(getpagesize());
+}
+
+std::string identity_json() {
+  const std::optional<uint64_t> rank = process_rank();
+  return formatted(R"("version":1,"job":"{}","pid":{},"rank":{})", job_name(), getpid(),
+                   rank ? std::to_string(*rank) : "null");
+}
+
+std::string identity_comments() {
+  const std::optional<uint64_t> rank = process_rank();
+  return formatted("# job: {}\n# pid: {}\n{}", job_name(), getpid(),
+                   rank ? formatted("# rank: {}\n", *rank) : "");
+}
+
+}  // namespace vram::explain

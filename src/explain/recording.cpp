@@ -1,0 +1,64 @@
+#include "explain/recording.h"
+
+#include <vramalloc/vramalloc.h>
+
+#include <utility>
+
+#include "allocator/registry.h"
+#include "base/format.h"
+#include "explain/escape.h"
+#include "explain/process.h"
+
+namespace vram::explain {
+namespace {
+
+std::string row_of(const Event& event) {
+  const bool has_stream = event.stream != kNoStream;
+  const std::string stream = has_stream ? std::to_string(event.stream) : "none";
+  const auto tag = [&] { return event.tag != nullptr ? "," + csv_cell(event.tag->name) : ""; };
+  switch (event.kind) {
+    case EventKind::kAlloc:
+      return formatted("alloc,{:#x},{},{},{},{}{}\n", event.address, event.bytes, stream,
+                       event.device, event.time_us, tag());
+    case EventKind::kFree:
+      return formatted("free,{:#x},,{},,{}\n", event.address, stream, event.time_us);
+    case EventKind::kUse:
+      return formatted("use,{:#x},,{},,{}\n", event.address, stream, event.time_us);
+    case EventKind::kSync:
+      return formatted("sync,,,{},{},{}\n", has_stream ? stream : "", event.device, event.time_us);
+    case EventKind::kFailure:
+      return formatted("oom,,{},{},{},{}{}\n", event.bytes, stream, event.device, event.time_us,
+                       tag());
+  }
+  return {};
+}
+
+}  // namespace
+
+Recording::Recording(const std::string& pattern) : file_(OutputFile::claim(pattern)) {
+  file_.write(
+      formatted("# vramalloc-trace: 1\n# recorded-by: vramalloc "
+                "{}\n{}op,id,bytes,stream,device,time_us,tag\n",
+                vram_version(), identity_comments()));
+}
+
+void Recording::add(const Event& event, const Options& options) {
+  file_.write(device_rows(event, options) + row_of(event));
+}
+
+std::string Recording::device_rows(const Event& event, const Options& options) {
+  const Device* device = used_device(event.device);
+  if (device == nullptr) return {};
+  DeviceRows& last = last_written_[event.device];
+  std::string rows;
+  const uint64_t capacity = device->budget.limit(options);
+  if (std::exchange(last.capacity, capacity) != capacity) {
+    rows += formatted("capacity,,{},,{}\n", capacity, event.device);
+  }
+  if (std::exchange(last.reserved, event.reserved_after) != event.reserved_after) {
+    rows += formatted("reserved,,{},,{},{}\n", event.reserved_after, event.device, event.time_us);
+  }
+  return rows;
+}
+
+}  // namespace vram::explain

@@ -1,0 +1,169 @@
+// The text of an out-of-memory error. Nothing here polls a stream, for one may be capturing.
+
+#include <algorithm>
+
+#include "allocator/registry.h"
+#include "allocator/statistics.h"
+#include "base/error.h"
+#include "base/settings.h"
+#include "base/text.h"
+#include "explain/cause.h"
+#include "explain/formats.h"
+#include "explain/holders.h"
+#include "explain/notes.h"
+
+namespace vram::explain {
+namespace {
+
+constexpr size_t kMostHolders = 3;
+
+// What the request's own cache has to say.
+struct CacheFacts {
+  std::shared_ptr<Context> context;
+  bool can_move_pages = false;
+  uint64_t page = 1;
+  uint64_t largest_idle = 0;
+};
+
+CacheFacts facts_of(Cache& cache) {
+  const SpinGuard guard(cache.lock);
+  if (cache.backend == nullptr) return {};
+  CacheFacts facts{cache.context, cache.backend->kind() == BackendKind::kVmm,
+                   cache.backend->page()};
+  cache.heap.for_each_cache_pool([&](const Pool& pool) {
+    pool.for_each_idle([&](const Block* block) {
+      const uint64_t usable = block->arena == Arena::kSmall ? kLargestSmallBlock : block->size;
+      facts.largest_idle = std::max(facts.largest_idle, std::min(block->size, usable));
+    });
+  });
+  return facts;
+}
+
+std::string own_figures(const Breakdown& memory) {
+  const vram_stats& stats = memory.stats;
+  std::string text = formatted(
+      "  vramalloc holds {}: {} live, {} pending, {} for graphs, {} cached ({} of it pinned)",
+      readable_size(memory.reserved()), readable_size(memory.live()),
+      readable_size(memory.parts.pending), readable_size(memory.parts.pooled),
+      readable_size(memory.parts.cached), readable_size(stats.pinned.current));
+  if (stats.spilled.current != 0) text += "; " + readable_size(stats.spilled.current) + " spilled";
+  return text + ".\n";
+}
+
+std::string other_figures(const Breakdown& memory) {
+  const vram_breakdown& parts = memory.parts;
+  std::string text =
+      formatted("  The rest of {}: {} free", readable_size(parts.total), readable_size(parts.free));
+  const auto add = [&](uint64_t bytes, const char* what) {
+    if (bytes != 0) text += formatted(", {} {}", readable_size(bytes), what);
+  };
+  add(parts.outside, "context and libraries");
+  add(parts.driver_reserve, "driver");
+  add(parts.unattributed, "contexts, libraries and other processes");
+  add(parts.other_processes, "other processes");
+  for (size_t i = 0; i < std::min(memory.others.size(), kMostHolders); ++i) {
+    const CardProcess& process = memory.others[i];
+    if (!process.bytes) break;
+    text +=
+        formatted("{} {} {}", i == 0 ? ":" : ",", name_of(process), readable_size(*process.bytes));
+  }
+  return text + ".\n";
+}
+
+std::string holder_lines(Device& device) {
+  std::string text;
+  for (const Holder& holder : largest_holders(device, kMostHolders)) {
+    text += formatted("  {:<16} {:>10} in {}\n", text.empty() ? "Largest holders:" : "",
+                      readable_size(holder.bytes), holder.name);
+  }
+  return text;
+}
+
+std::string what_would_fit(const Situation& s, const CacheFacts& cache) {
+  const uint64_t movable =
+      s.is_capturing ? 0 : saturating_sub(s.memory.parts.cached, s.memory.stats.pinned.current);
+  const uint64_t largest = saturating_sub(
+      std::max(cache.largest_idle, round_down(s.room.available + movable, cache.page)),
+      s.options.guard);
+  // Then the books do not know what the driver will give.
+  if (largest >= s.bytes) return {};
+  if (largest == 0) return "  Would fit now: nothing.\n";
+  return formatted("  Would fit now: {} ({} bytes) in one block.\n", readable_size(largest),
+                   largest);
+}
+
+// Gives a line for the message.
+std::string save_first_failure(const Failure& failure) {
+  std::string pattern;
+  with_ledger([&](Ledger& ledger) {
+    if (ledger.is_first_failure()) pattern = ledger.options()->failure_file;
+  });
+  if (pattern.empty()) return {};
+  try {
+    OutputFile file = OutputFile::claim(pattern);
+    file.write_all([&](TextSink out) { write_snapshot(out, &failure); });
+    return formatted("\n  A snapshot for 'vramalloc report' is in {}.", in_quotes(file.path()));
+  } catch (const std::exception& error) {
+    return formatted("\n  There is no snapshot: {}.", error.what());
+  }
+}
+
+Failure impossible_size(const Shortage& shortage) {
+  return {.message = formatted(
+              "out of memory: a size of {} bytes is larger than any device (device {} has {}). Has "
+              "it overflowed, or was it negative?",
+              shortage.bytes, shortage.device.ordinal,
+              readable_size(shortage.device.budget.total()))};
+}
+
+std::string headline(const Shortage& shortage) {
+  return formatted("out of memory: {} ({} bytes) on device {}.", readable_size(shortage.bytes),
+                   shortage.bytes, shortage.device.ordinal);
+}
+
+Failure real_shortage(const Shortage& shortage) {
+  Device& device = shortage.device;
+  const CacheFacts cache = facts_of(*shortage.cache);
+  if (cache.context == nullptr) {
+    return {.message = headline(shortage) + " Its context has since been destroyed."};
+  }
+  const std::shared_ptr<const Options> options = current_options();
+  const WorkScope scope(cache.context->handle());
+  const Situation s{shortage.bytes,
+                    breakdown_of(device, last_stats(device)),
+                    device.budget.room(*options),
+                    device.budget.total(),
+                    device.budget.limit(*options),
+                    *options,
+                    shortage.is_capturing,
+                    cache.can_move_pages};
+  const Cause cause = cause_of(s);
+  return {.event = {.device_free = s.room.device_free},
+          .message = formatted("{} {}.\n{}{}{}{}  What to do: {}.", headline(shortage), cause.what,
+                               own_figures(s.memory), other_figures(s.memory), holder_lines(device),
+                               what_would_fit(s, cache), cause.remedy)};
+}
+
+// What goes wrong with the explanation must not hide that memory ran out.
+Failure failure_of(const Shortage& shortage) {
+  if (shortage.cache == nullptr) return impossible_size(shortage);
+  try {
+    return real_shortage(shortage);
+  } catch (const Error& error) {
+    if (error.status() != VRAM_ERROR_DRIVER) throw;
+    return {.message =
+                formatted("{} Its cause cannot be found: {}.", headline(shortage), error.what())};
+  }
+}
+
+}  // namespace
+
+std::string explain_shortage(const Shortage& shortage) {
+  Failure failure = failure_of(shortage);
+  failure.event = note_failure(shortage.bytes, shortage.device.ordinal, failure.event.device_free);
+  std::string message = failure.message + save_first_failure(failure);
+  log(LogLevel::kError, "{}", message);
+  return message;
+}
+
+}  // namespace vram::explain

@@ -1,0 +1,159 @@
+// The statistics as JSON, and in Prometheus text format.
+
+#include <algorithm>
+#include <array>
+
+#include "allocator/statistics.h"
+#include "backend/totals.h"
+#include "base/file_pattern.h"
+#include "base/format.h"
+#include "explain/escape.h"
+#include "explain/formats.h"
+#include "explain/process.h"
+
+namespace vram::explain {
+namespace {
+
+template <typename Member>
+struct DescribedField {
+  const char* name;
+  Member vram_stats::*member;
+  const char* meaning;
+};
+
+constexpr auto kGaugeFields = std::to_array<DescribedField<vram_gauge>>({
+    {"requested", &vram_stats::requested, "Live blocks, as asked for"},
+    {"allocated", &vram_stats::allocated, "Live blocks, after rounding"},
+    {"reserved", &vram_stats::reserved, "Device memory held from the driver"},
+    {"cached", &vram_stats::cached, "Idle memory that can be reused"},
+    {"pending", &vram_stats::pending, "Freed memory that awaits a stream, a graph or an importer"},
+    {"pooled", &vram_stats::pooled, "Idle memory kept for graphs and private pools"},
+    {"pinned", &vram_stats::pinned, "Cached memory that cannot be moved or given back"},
+    {"paused", &vram_stats::paused, "Pages given up by pausing"},
+    {"spilled", &vram_stats::spilled, "Blocks in host memory"},
+});
+
+constexpr auto kCounterFields = std::to_array<DescribedField<uint64_t>>({
+    {"hits", &vram_stats::hits, "Allocations served with no memory-changing driver call"},
+    {"misses", &vram_stats::misses, "Allocations that needed the driver"},
+    {"failures", &vram_stats::failures, "Allocations that ran out of memory"},
+    {"driver_calls", &vram_stats::driver_calls, "Memory-changing driver calls"},
+    {"host_waits", &vram_stats::host_waits, "Times that the host waited for queued work"},
+    {"stream_waits", &vram_stats::stream_waits, "Times that one stream was made to await another"},
+    {"pages_moved", &vram_stats::pages_moved, "Pages mapped at a new address"},
+    {"spills", &vram_stats::spills, "Allocations served from host memory"},
+});
+
+std::string gauge_json(const char* name, uint64_t current, uint64_t peak) {
+  return formatted(R"("{}":{{"current":{},"peak":{}}},)", name, current, peak);
+}
+
+std::string stats_members(const vram_stats& stats) {
+  std::string json;
+  for (const auto& [name, member, meaning] : kGaugeFields) {
+    json += gauge_json(name, (stats.*member).current, (stats.*member).peak);
+  }
+  for (const auto& [name, member, meaning] : kCounterFields) {
+    json += formatted(R"("{}":{},)", name, stats.*member);
+  }
+  return json + formatted(R"("live_blocks":{},"largest_block":{},"fragmentation":{})",
+                          stats.live_blocks, stats.largest_block, stats.fragmentation);
+}
+
+std::string tag_stats_json(const TagUsage& usage) {
+  return formatted(R"({{"tag":{},{}"live_blocks":{},"allocations":{}}})",
+                   json_string(usage.tag->name),
+                   gauge_json("requested", usage.requested.current, usage.requested.peak),
+                   usage.live_blocks, usage.allocations);
+}
+
+std::string streams_json(const DeviceInUse& device) {
+  if (device.device == nullptr || !is_cuda_usable()) return "[]";
+  return json_array(stats_by_stream(*device.device), [](const auto& stream) {
+    return formatted(R"({{"stream_id":{},{}}})", stream.first, stats_members(stream.second));
+  });
+}
+
+// The format wants all the samples of a metric together, under one description.
+class Metrics {
+ public:
+  template <typename Number>
+  void add(const std::string& name, const std::string& meaning, const std::string& labels,
+           Number value) {
+    std::string& text = families_[name];
+    if (text.empty()) {
+      text = formatted("# HELP vramalloc_{0} {1}.\n# TYPE vramalloc_{0} {2}\n", name, meaning,
+                       name.ends_with("_total") ? "counter" : "gauge");
+    }
+    text += formatted("vramalloc_{}{{{}}} {}\n", name, labels, value);
+  }
+
+  void add_gauge(const std::string& name, const std::string& meaning, const std::string& labels,
+                 const vram_gauge& gauge) {
+    add(name + "_bytes", meaning, labels, gauge.current);
+    add(name + "_peak_bytes", meaning + ": the most since the peaks were reset", labels,
+        gauge.peak);
+  }
+
+  void write(TextSink out) const {
+    for (const auto& [name, text] : families_) out(text);
+  }
+
+ private:
+  std::map<std::string, std::string> families_;
+};
+
+}  // namespace
+
+void write_stats_json(TextSink out) {
+  uint64_t peak_requested = 0;
+  uint64_t allocations = 0;
+  uint64_t driver_allocations = totals.driver_allocations;
+  const std::string devices_json = json_array(devices_in_use(), [&](const DeviceInUse& device) {
+    const vram_stats stats = stats_of(device);
+    peak_requested =
+        std::max({peak_requested, stats.requested.peak, device.uncounted.peak_requested});
+    allocations += stats.hits + stats.misses + device.uncounted.allocations;
+    driver_allocations += device.uncounted.watched_allocations;
+    return formatted(R"({{"device":{},"backend":{},{},"streams":{},"tags":{}}})", device.ordinal,
+                     device.backend != nullptr ? json_string(device.backend) : "null",
+                     stats_members(stats), streams_json(device),
+                     json_array(device.tags, tag_stats_json));
+  });
+  out(formatted(R"({{{},"peak_requested_bytes":{},"allocations":{},"driver_allocations":{},)"
+                R"("devices":{}}})"
+                "\n",
+                identity_json(), peak_requested, allocations, driver_allocations, devices_json));
+}
+
+void write_prometheus(TextSink out) {
+  // Ranks that share a device and a collector would otherwise give the same series.
+  const std::optional<uint64_t> rank = process_rank();
+  const std::string rank_label = rank ? formatted(R"(,rank="{}")", *rank) : "";
+  Metrics metrics;
+  for (const DeviceInUse& device : devices_in_use()) {
+    const vram_stats stats = stats_of(device);
+    const std::string labels = formatted(R"(device="{}"{})", device.ordinal, rank_label);
+    for (const auto& [name, member, meaning] : kGaugeFields) {
+      metrics.add_gauge(name, meaning, labels, stats.*member);
+    }
+    for (const auto& [name, member, meaning] : kCounterFields) {
+      metrics.add(std::string(name) + "_total", meaning, labels, stats.*member);
+    }
+    metrics.add("live_blocks", "Blocks not yet freed", labels, stats.live_blocks);
+    metrics.add("largest_block_bytes", "The largest request that could succeed now", labels,
+                stats.largest_block);
+    metrics.add("fragmentation_ratio", "The share of cached memory that one request could not use",
+                labels, stats.fragmentation);
+    for (const TagUsage& usage : device.tags) {
+      const std::string of_tag = labels + ",tag=" + prometheus_label(usage.tag->name);
+      metrics.add_gauge("tag_requested", "A tag's live blocks, as asked for", of_tag,
+                        {usage.requested.current, usage.requested.peak});
+      metrics.add("tag_live_blocks", "A tag's blocks not yet freed", of_tag, usage.live_blocks);
+      metrics.add("tag_allocations_total", "A tag's allocations", of_tag, usage.allocations);
+    }
+  }
+  metrics.write(out);
+}
+
+}  // namespace vram::explain
