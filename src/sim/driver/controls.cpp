@@ -49,6 +49,14 @@ void set_stall(const char* name, CUstream handle, Stall stall) {
   }
 }
 
+void identify_pages_again(World& w, std::vector<Node>& nodes) {
+  for (Node& node : nodes) {
+    for (Touch& touch : node.work.touches) {
+      if (const uint64_t pages = identify_pages(w, touch.range)) touch.pages = pages;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace vramsim
 
@@ -135,6 +143,14 @@ void vramsim_block_access(uint64_t number, CUstream handle) {
 void vramsim_block_end(uint64_t number) {
   const Control control("vramsim_block_end");
   if (world().settings.judge) world().judge.end_block(number);
+}
+
+void vramsim_accept_new_pages() {
+  const Control control("vramsim_accept_new_pages");
+  World& w = world();
+  w.judge.restore_blocks([&](Range range) { return identify_pages(w, range) != 0; });
+  w.graphs.for_each([&](Graph& graph) { identify_pages_again(w, graph.nodes); });
+  w.execs.for_each([&](Exec& exec) { identify_pages_again(w, exec.nodes); });
 }
 
 size_t vramsim_finding_count() {

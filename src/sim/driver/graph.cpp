@@ -141,7 +141,10 @@ CUresult cuGraphDestroy(CUgraph handle) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph handle, unsigned long long flags) {
   return call("cuGraphInstantiateWithFlags", [&](World& w) {
-    if (out == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    constexpr unsigned long long kSimulated = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
+                                              CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+    if (flags == CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) return CUDA_ERROR_NOT_SUPPORTED;
+    if (out == nullptr || (flags & ~kSimulated) != 0) return CUDA_ERROR_INVALID_VALUE;
     Graph* graph = nullptr;
     SIM_TRY(find_whole_graph(w, handle, graph));
     bool is_second = false;
@@ -180,6 +183,7 @@ CUresult cuGraphUpload(CUgraphExec handle, CUstream stream_handle) {
     SIM_TRY(find_exec(w, handle, exec));
     SIM_TRY(find_stream(w, stream_handle, stream));
     SIM_TRY(refuse_if_capturing(w, *stream));
+    w.timeline.order_after(*stream->lane, exec->launches);
     return submit(w, *stream, {});
   });
 }

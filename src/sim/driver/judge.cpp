@@ -13,13 +13,12 @@ std::string name_of(uint64_t block) {
 
 }  // namespace
 
-uint64_t Judge::begin_block(Range range, bool during_capture) {
-  const uint64_t number = ++last_block_;
+void Judge::hold(uint64_t number, Range range) {
   bring_home(range);
   bool reported = false;
   history_.edit(range, [&](Range part, History& history) {
     const Block* const holder = reported ? nullptr : find_block(history.holder);
-    if (holder != nullptr) {
+    if (holder != nullptr && history.holder != number) {
       reported = true;
       findings_.add(holder->range.overlaps(part) ? "overlap" : "alias",
                     "block %" PRIu64 " at %#" PRIx64
@@ -28,8 +27,21 @@ uint64_t Judge::begin_block(Range range, bool during_capture) {
     }
     history.holder = number;
   });
+}
+
+uint64_t Judge::begin_block(Range range, bool during_capture) {
+  const uint64_t number = ++last_block_;
+  hold(number, range);
   blocks_.emplace(number, Block{.range = range, .of_graph = during_capture});
   return number;
+}
+
+void Judge::restore_blocks(absl::FunctionRef<bool(Range)> has_memory) {
+  for (auto& [number, block] : blocks_) {
+    if (!block.lost || !has_memory(block.range)) continue;
+    block.lost = false;
+    hold(number, block.range);
+  }
 }
 
 Judge::Block* Judge::find_block(uint64_t number) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <map>
 #include <unordered_map>
 #include <vector>
@@ -37,6 +39,8 @@ class Judge {
   uint64_t begin_block(Range range, bool during_capture);
   Block* find_block(uint64_t number);
   void end_block(uint64_t number);
+  // Gives the blocks that lost their memory whatever is behind them now.
+  void restore_blocks(absl::FunctionRef<bool(Range)> has_memory);
 
   void record(const Touch& touch, const Lane& lane, Mark mark);
 
@@ -65,6 +69,7 @@ class Judge {
     std::vector<Address> aliases;
   };
 
+  void hold(uint64_t number, Range range);
   void bring_home(Range range);
   void move_home(Mappings& mappings, Range to);
   void lose_blocks(Range history, Range addresses);

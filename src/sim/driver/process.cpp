@@ -239,6 +239,7 @@ CUresult cuInit(unsigned flags) {
   });
   return call("cuInit", [&](World& w) {
     Process& p = process();
+    if (w.card.is_inherited()) p.settings_error = w.card.join(w.settings);
     if (flags != 0 || !p.settings_error.empty()) return CUDA_ERROR_INVALID_VALUE;
     if (w.devices.empty()) return CUDA_ERROR_NO_DEVICE;
     p.init_called = p.initialised = true;

@@ -62,6 +62,8 @@ uint64_t SharedCard::own_identity() {
 }
 
 std::string SharedCard::join(const Settings& settings) {
+  leave();
+  member_ = getpid();
   const char* why = open_table(settings.card);
   if (why == nullptr) why = take_slot(shape_of(settings));
   if (why == nullptr) return "";
@@ -73,6 +75,8 @@ void SharedCard::leave() {
   if (table_ != nullptr) munmap(std::exchange(table_, nullptr), sizeof(Table));
   if (file_ >= 0) close(std::exchange(file_, -1));
 }
+
+bool SharedCard::is_inherited() const { return table_ != nullptr && member_ != getpid(); }
 
 const char* SharedCard::open_table(const std::string& path) {
   file_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY, S_IRUSR | S_IWUSR);

@@ -29,6 +29,8 @@ class SharedCard {
   // Returns "", or why the card that `settings` names cannot be used.
   std::string join(const Settings& settings);
   void leave();
+  // A forked child has its parent's view of the file, and must join for itself.
+  bool is_inherited() const;
 
   // Equal in all processes of one card, and different in all others.
   uint64_t identity() const { return identity_; }
@@ -52,6 +54,7 @@ class SharedCard {
   int file_ = -1;
   Table* table_ = nullptr;
   size_t slot_ = 0;
+  pid_t member_ = 0;
   uint64_t identity_ = own_identity();
 };
 

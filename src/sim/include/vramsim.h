@@ -48,6 +48,9 @@ VRAMSIM_API uint64_t vramsim_block_begin(const void* ptr, size_t bytes);
 VRAMSIM_API void vramsim_block_access(uint64_t block, struct CUstream_st* stream);
 /* No further access will be queued, except by launching a graph that captured one. */
 VRAMSIM_API void vramsim_block_end(uint64_t block);
+/* Says that pages were replaced on purpose, as pausing and resuming do: live blocks and graphs may
+ * go on with those that are now at their addresses. Those that have none are left as they were. */
+VRAMSIM_API void vramsim_accept_new_pages(void);
 
 VRAMSIM_API size_t vramsim_finding_count(void);
 /* "kind: details", or NULL past the findings kept. Valid until vramsim_reset. */

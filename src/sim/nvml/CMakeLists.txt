@@ -8,8 +8,3 @@ target_link_options(sim_nvml PRIVATE LINKER:-Bsymbolic-functions)
 vramalloc_self_contained(sim_nvml ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # Otherwise a simulated program would find a real NVML, which describes other devices.
 add_dependencies(sim_driver sim_nvml)
-
-if(NOT DEFINED CMAKE_INSTALL_LIBDIR)
-  set(CMAKE_INSTALL_LIBDIR lib)
-endif()
-install(TARGETS sim_nvml LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/vramalloc/sim NAMELINK_SKIP)

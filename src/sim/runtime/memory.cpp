@@ -26,7 +26,6 @@ cudaError_t cudaMalloc(void** out, size_t bytes) {
 }
 
 cudaError_t cudaMallocManaged(void** out, size_t bytes, unsigned flags) {
-  if (bytes == 0) return allocate_nothing(out);
   return call(&Entries::cuMemAllocManaged, address_out(out), bytes, flags);
 }
 
