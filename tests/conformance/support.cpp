@@ -3,6 +3,7 @@
 #include <cudaTypedefs.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <deque>
@@ -132,6 +133,13 @@ CUmemAllocationProp properties(CUdevice device, bool exportable) {
   wanted.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   wanted.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
   if (exportable) wanted.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  return wanted;
+}
+
+CUmemAllocationProp host_properties() {
+  CUmemAllocationProp wanted = properties();
+  wanted.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA,
+                     std::max(0, attribute(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID))};
   return wanted;
 }
 

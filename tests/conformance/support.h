@@ -53,6 +53,8 @@ uint64_t reserved_by(CUmemoryPool pool);
 
 using Handle = CUmemGenericAllocationHandle;
 CUmemAllocationProp properties(CUdevice device = 0, bool exportable = false);
+// On the host node that is closest to device 0.
+CUmemAllocationProp host_properties();
 CUmemAccessDesc read_write(CUdevice device);
 size_t granularity();
 CUdeviceptr reserve(size_t bytes);

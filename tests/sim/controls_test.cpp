@@ -36,10 +36,27 @@ TEST_F(Settings, SizesReadAsPeopleTypeThem) {
 }
 
 TEST_F(Settings, ABadOneIsNamedAndStopsTheDriver) {
-  for (const std::string bad :
-       {"colour:red", "capacity:lots", "capacity:0", "capacity:1e400", "capacity:129T", "lag",
-        "capacity:1G/2G,devices:3", "devices:65", "devices:-1", "lag:-1", "lag:1x", "bytes:maybe",
-        "granularity:3MiB", "driver_version:10.2", "create_us:nan", "large_handle_factor:0.5"}) {
+  for (const std::string bad : {"colour:red",
+                                "capacity:lots",
+                                "capacity:0",
+                                "capacity:1e400",
+                                "capacity:129T",
+                                "lag",
+                                "capacity:1G/2G,devices:3",
+                                "devices:65",
+                                "devices:-1",
+                                "lag:-1",
+                                "lag:1x",
+                                "bytes:maybe",
+                                "granularity:3MiB",
+                                "driver_version:10.2",
+                                "create_us:nan",
+                                "large_handle_factor:0.5",
+                                "card:",
+                                "reserve:8GiB",
+                                "numa_node:64",
+                                "process_list:some",
+                                "recommended_granularity:64KiB"}) {
     const char* const message = vramsim_reset(bad.c_str());
     ASSERT_NE(message, nullptr) << bad;
     EXPECT_NE(std::string(message).find(bad.substr(0, bad.find(':'))), std::string::npos)
@@ -51,6 +68,49 @@ TEST_F(Settings, ABadOneIsNamedAndStopsTheDriver) {
   }
   EXPECT_EQ(vramsim_reset("devices:0"), nullptr);
   EXPECT_EQ(cuInit(0), CUDA_ERROR_NO_DEVICE);
+}
+
+// These may grow, but what is here has been released.
+TEST_F(Settings, TheirNamesAndTheLayoutOfTheCountsStay) {
+  const std::string known = std::string(vramsim_reset("colour:red")) + ",";
+  for (const std::string name : {"capacity",
+                                 "devices",
+                                 "card",
+                                 "reserve",
+                                 "display",
+                                 "context_overhead",
+                                 "module_overhead",
+                                 "host_capacity",
+                                 "numa_node",
+                                 "process_list",
+                                 "lag",
+                                 "seed",
+                                 "granularity",
+                                 "recommended_granularity",
+                                 "driver_version",
+                                 "create_us",
+                                 "large_handle_factor",
+                                 "bytes",
+                                 "judge",
+                                 "unmap_waits",
+                                 "vmm",
+                                 "host_vmm",
+                                 "nvml",
+                                 "pools",
+                                 "peers",
+                                 "strict_exit"}) {
+    EXPECT_NE(known.find(" " + name + ","), std::string::npos) << name;
+  }
+  using C = vramsim_counts;
+  const C counts{};
+  const auto* next = reinterpret_cast<const uint64_t*>(&counts);
+  for (const auto member :
+       {&C::physical_bytes, &C::peak_physical_bytes, &C::overhead_bytes, &C::address_space_bytes,
+        &C::live_handles, &C::live_mappings, &C::live_events, &C::live_contexts, &C::host_bytes,
+        &C::peak_host_bytes, &C::calls, &C::memory_calls, &C::host_syncs, &C::device_syncs,
+        &C::stream_waits, &C::judged_accesses, &C::modelled_ns, &C::inside_ns}) {
+    EXPECT_EQ(&(counts.*member), next++);
+  }
 }
 
 TEST(Environment, GivesTheSettings) {

@@ -152,6 +152,76 @@ TEST_F(Graphs, ALaunchNeedsThePagesThatWereCaptured) {
   EXPECT_EQ(findings(), "unmapped graph");
 }
 
+TEST_F(Graphs, NewPagesAreAcceptedOnlyWhenTheClientSaysSoAndTheyAreThere) {
+  for (const bool said_in_time : {true, false}) {
+    start("");
+    const CUdeviceptr memory = map_anywhere(kPage, create_handle(kPage));
+    const uint64_t block = begin(memory, kPage);
+    begin_capture(a);
+    vramsim_block_access(block, a);
+    CUgraphExec exec = instantiate(end_capture(a));
+    EXPECT_OK(cuMemUnmap(memory, kPage));
+    vramsim_accept_new_pages();
+    map(memory, kPage, create_handle(kPage));
+    if (said_in_time) vramsim_accept_new_pages();
+    EXPECT_OK(cuGraphLaunch(exec, a));
+    vramsim_block_access(block, a);
+    begin(memory, 1);  // the block holds its new pages as it did the old
+    EXPECT_EQ(findings(), said_in_time ? "overlap" : "graph unmapped");
+  }
+}
+
+TEST_F(Graphs, TheirOwnMemoryExistsFromALaunchUntilItsFree) {
+  start("capacity:4MiB");
+  CUdeviceptr memory = 0;
+  begin_capture(a);
+  EXPECT_OK(cuMemAllocAsync(&memory, 2 * kPage, a));
+  CUgraphExec exec = instantiate(end_capture(a));
+  const CUdeviceptr in_the_way = allocate(kPage);
+  EXPECT_EQ(cuGraphLaunch(exec, a), CUDA_ERROR_OUT_OF_MEMORY);
+  use(memory, kPage, a);
+  EXPECT_EQ(findings(), "unmapped");
+
+  EXPECT_OK(cuMemFree(in_the_way));
+  EXPECT_OK(cuGraphLaunch(exec, a));
+  use(memory, kPage, a);
+  EXPECT_EQ(findings(), "unmapped");
+  use(memory + kPage, kPage, b);
+  order(b, a);
+  EXPECT_OK(cuMemFreeAsync(memory, a));
+  EXPECT_EQ(findings(), "unmapped order");
+  EXPECT_OK(cuDeviceGraphMemTrim(0));
+  EXPECT_EQ(counts().physical_bytes, 2 * kPage);
+  EXPECT_OK(cuStreamSynchronize(a));
+  EXPECT_OK(cuDeviceGraphMemTrim(0));
+  EXPECT_EQ(counts().physical_bytes, 0U);
+}
+
+TEST_F(Graphs, ACaptureCanContinueAGraph) {
+  const CUdeviceptr memory = allocate(kPage);
+  begin_capture(a);
+  fill(memory, kKiB, 1, a);
+  CUgraph graph = end_capture(a);
+  CUgraphNode nodes[2] = {};
+  size_t count = 2;
+  EXPECT_OK(cuGraphGetNodes(graph, nodes, &count));
+  ASSERT_EQ(count, 1U);
+  EXPECT_OK(cuStreamBeginCaptureToGraph(b, graph, nodes, nullptr, 1, kGlobal));
+  EXPECT_OK(cuMemcpyDtoDAsync(memory + kKiB, memory, kKiB, b));
+  EXPECT_EQ(end_capture(b), graph);
+
+  CUgraphNode earlier = nullptr;
+  count = 2;
+  EXPECT_OK(cuGraphGetNodes(graph, nodes, &count));
+  count = 1;
+  EXPECT_OK(cuGraphNodeGetDependencies(nodes[1], &earlier, nullptr, &count));
+  EXPECT_EQ(earlier, nodes[0]);
+  CUgraphExec exec = nullptr;
+  EXPECT_EQ(cuGraphInstantiateWithFlags(&exec, graph, 1024), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_OK(cuGraphLaunch(instantiate(graph), a));
+  EXPECT_TRUE(holds(memory, 2 * kKiB, 1, a));
+}
+
 TEST_F(Graphs, OnlyTheDestructorTellsTheHostThatLaunchesHaveFinished) {
   for (const bool with_object : {true, false}) {
     start("lag:1");

@@ -173,6 +173,60 @@ TEST_F(Memory, ResetEndsOnlyWhatBelongsToTheContext) {
   EXPECT_EQ(findings(), "handle handle misuse unmapped");
 }
 
+TEST_F(Memory, HostHandlesHaveACapacityAndCountsOfTheirOwn) {
+  start("host_capacity:4MiB");
+  const CUmemAllocationProp on_host = host_properties();
+  Handle handle = 0;
+  Handle another = 0;
+  ASSERT_OK(cuMemCreate(&handle, 2 * kPage, &on_host, 0));
+  EXPECT_EQ(cuMemCreate(&another, kPage, &on_host, 0), CUDA_ERROR_OUT_OF_MEMORY);
+  const CUdeviceptr memory = reserve(3 * kPage);
+  map(memory, kPage, create_handle(kPage));
+  EXPECT_OK(cuMemMap(memory + kPage, 2 * kPage, 0, handle, 0));
+  use(memory + kPage, kPage, a);
+  EXPECT_EQ(findings(), "access");
+  EXPECT_EQ(vramsim_host_backed_bytes(pointer_to(memory + 1), 2 * kPage), kPage + 1);
+  EXPECT_EQ(counts().host_bytes, 2 * kPage);
+  EXPECT_EQ(counts().physical_bytes, kPage);
+
+  EXPECT_OK(cuMemRelease(handle));
+  EXPECT_OK(cuMemUnmap(memory + kPage, 2 * kPage));
+  EXPECT_EQ(counts().host_bytes, 0U);
+  EXPECT_EQ(counts().peak_host_bytes, 2 * kPage);
+}
+
+TEST_F(Memory, HostHandlesNeedTheFeatureANewDriverAndARealNode) {
+  const auto create_with = [&](const char* settings, int node) {
+    start(settings);
+    CUmemAllocationProp on_host = properties();
+    on_host.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, node};
+    Handle handle = 0;
+    return cuMemCreate(&handle, kPage, &on_host, 0);
+  };
+  EXPECT_EQ(create_with("host_vmm:off", 0), CUDA_ERROR_NOT_SUPPORTED);
+  EXPECT_EQ(create_with("driver_version:12.1", 0), CUDA_ERROR_NOT_SUPPORTED);
+  EXPECT_EQ(create_with("driver_version:12.2", 0), CUDA_SUCCESS);
+  EXPECT_EQ(create_with("numa_node:none", -1), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(create_with("numa_node:none", 1), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(create_with("numa_node:1", 1), CUDA_SUCCESS);
+}
+
+TEST_F(Memory, HostMemoryGivenUpUnderACopyIsReported) {
+  std::vector<char> own(kKiB);
+  void* locked = nullptr;
+  const CUdeviceptr memory = allocate(kKiB);
+  for (const bool waits : {true, false}) {
+    EXPECT_OK(cuMemHostRegister(own.data(), kKiB, 0));
+    EXPECT_OK(cuMemAllocHost(&locked, kKiB));
+    EXPECT_OK(cuMemcpyDtoHAsync(own.data(), memory, kKiB, a));
+    EXPECT_OK(cuMemcpyDtoHAsync(locked, memory, kKiB, a));
+    if (waits) EXPECT_OK(cuStreamSynchronize(a));
+    EXPECT_OK(cuMemHostUnregister(own.data()));
+    EXPECT_OK(cuMemFreeHost(locked));
+    EXPECT_EQ(findings(), waits ? "" : "free free");
+  }
+}
+
 TEST_F(Memory, DeadAndWildHandlesAreFindingsNotCrashes) {
   CUcontext other = create_context(0);
   EXPECT_OK(cuCtxDestroy(other));

@@ -155,6 +155,41 @@ TEST_F(Runtime, PointerAttributesNameTheKindOfMemory) {
   ASSERT_OK(cudaFreeHost(host));
 }
 
+TEST_F(Runtime, RowsTravelThroughPitchedMemoryAndArrays) {
+  using Rows = std::array<std::array<short, 2>, 2>;
+  constexpr size_t kRow = sizeof(Rows::value_type);
+  const Rows written = {{{1, 2}, {3, 4}}};
+  Rows read{};
+  cudaPitchedPtr pitched{};
+  cudaArray_t array = nullptr;
+  const cudaChannelFormatDesc shorts =
+      cudaCreateChannelDesc(16, 0, 0, 0, cudaChannelFormatKindSigned);
+  ASSERT_OK(cudaMalloc3D(&pitched, {kRow, 2, 1}));
+  ASSERT_OK(cudaMallocArray(&array, &shorts, 2, 2));
+  const auto [memory, pitch, width, height] = pitched;
+  EXPECT_EQ(cudaMemcpy2D(memory, pitch, &written, 1, kRow, 2, cudaMemcpyDefault),
+            cudaErrorInvalidPitchValue);
+  ASSERT_OK(cudaMemcpy2D(memory, pitch, &written, kRow, width, height, cudaMemcpyDefault));
+  ASSERT_OK(cudaMemset2D(memory, pitch, 0, sizeof(short), height));
+  ASSERT_OK(cudaMemcpy2DToArray(array, 0, 0, memory, pitch, width, height, cudaMemcpyDefault));
+  ASSERT_OK(cudaMemcpy2DFromArray(&read, kRow, array, 0, 0, width, height, cudaMemcpyDefault));
+  EXPECT_TRUE(read == (Rows{{{0, 2}, {0, 4}}}));
+  ASSERT_OK(cudaFreeArray(array));
+  ASSERT_OK(cudaFree(memory));
+  EXPECT_EQ(counts().physical_bytes, 0U);
+  EXPECT_EQ(vramsim_finding_count(), 0U);
+}
+
+TEST_F(Runtime, ManagedMemoryHasASizeAndAKindOfItsOwn) {
+  void* memory = nullptr;
+  cudaPointerAttributes attributes{};
+  EXPECT_EQ(cudaMallocManaged(&memory, 0), cudaErrorInvalidValue);
+  ASSERT_OK(cudaMallocManaged(&memory, kMiB));
+  ASSERT_OK(cudaPointerGetAttributes(&attributes, memory));
+  EXPECT_EQ(attributes.type, cudaMemoryTypeManaged);
+  EXPECT_EQ(attributes.hostPointer, memory);
+}
+
 TEST_F(Runtime, PeerAccessIsEnabledOnce) {
   ASSERT_OK(cudaDeviceEnablePeerAccess(1, 0));
   EXPECT_EQ(cudaDeviceEnablePeerAccess(1, 0), cudaErrorPeerAccessAlreadyEnabled);
