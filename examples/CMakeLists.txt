@@ -21,6 +21,9 @@ target_link_libraries(graph PRIVATE vramalloc::vramalloc CUDA::cudart)
 add_executable(ipc ipc.c)
 target_link_libraries(ipc PRIVATE vramalloc::vramalloc CUDA::cudart)
 
+add_subdirectory(loading)
+add_subdirectory(sharing)
+
 set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 enable_language(CUDA)

@@ -126,10 +126,11 @@ void give_up_pages(const Caches& caches, Stash& stash, vram_pause_result& result
 
 // Resumes all of them, or none if they do not fit.
 bool try_to_resume(Device& device, const Caches& caches, uint64_t bytes) {
-  {
-    const WorkScope scope(caches.front()->context->handle());
-    if (device.budget.room(*current_options()).available < bytes) return false;
-  }
+  const std::shared_ptr<const Options> options = current_options();
+  const WorkScope any_scope(caches.front()->context->handle());
+  if (device.budget.room(*options).available < bytes) return false;
+  const Growth growth(device.budget, bytes, *options);
+  if (!growth.is_allowed()) return false;
   absl::Cleanup cancel = [&] {
     for (Cache* cache : caches) vmm_of(*cache).cancel_resume();
   };

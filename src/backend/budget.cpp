@@ -1,5 +1,7 @@
 #include "backend/budget.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 
 #include "driver/driver.h"
@@ -18,16 +20,74 @@ Room Budget::room(const Options& options) const {
     const uint64_t left = saturating_sub(limit(options), reserved_);
     return {left, left, reserved_ + left, left};
   }
-  size_t free_bytes = 0;
-  size_t total_bytes = 0;
-  cu.mem_get_info(&free_bytes, &total_bytes);
-  Room room{.allowed = saturating_sub(limit(options), reserved_), .device_free = free_bytes};
-  if (options.headroom.is_set()) {
-    room.allowed = std::min(room.allowed, saturating_sub(free_bytes, options.headroom.of(total_)));
+  const Claims now = claims();
+  Room room{.allowed = saturating_sub(limit(options), reserved_),
+            .device_free = now.device_free,
+            .promised = now.device_free - now.spare()};
+  if (options.headroom.is_set() || room.promised != 0) {
+    room.allowed = std::min(room.allowed, saturating_sub(now.spare(), options.headroom.of(total_)));
   }
   room.available = std::min(room.allowed, room.device_free);
   room.ceiling = reserved_ + room.available;
   return room;
+}
+
+Claims Budget::claims() const {
+  const auto measure_free = [] {
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    cu.mem_get_info(&free_bytes, &total_bytes);
+    return uint64_t{free_bytes};
+  };
+  Neighbours* neighbours = neighbours_;
+  return neighbours != nullptr ? neighbours->claims(measure_free) : Claims{measure_free()};
+}
+
+void Budget::charge(uint64_t bytes) {
+  reserved_ += bytes;
+  announce();
+}
+
+void Budget::refund(uint64_t bytes) {
+  reserved_ -= bytes;
+  announce();
+}
+
+void Budget::share_with(Neighbours* neighbours) {
+  neighbours_ = neighbours;
+  announce();
+}
+
+void Budget::announce() const {
+  if (Neighbours* neighbours = neighbours_) {
+    neighbours->announce({reserved_, std::min(reserved(), shrinking_to_), growing_to_});
+  }
+}
+
+Growth::Growth(Budget& budget, uint64_t bytes, const Options& options)
+    : budget_(budget), outer_(budget.growing_to_) {
+  if (bytes == 0 || budget.neighbours_ == nullptr) return;
+  absl::Cleanup withdraw = [&] { end(); };
+  budget.growing_to_ = std::max(outer_, budget.reserved() + bytes);
+  budget.announce();
+  is_allowed_ = budget.room(options).allowed >= bytes;
+  if (is_allowed_) std::move(withdraw).Cancel();
+}
+
+void Growth::end() {
+  budget_.growing_to_ = outer_;
+  budget_.announce();
+}
+
+Shrinkage::Shrinkage(Budget& budget, uint64_t bytes)
+    : budget_(budget), outer_(budget.shrinking_to_) {
+  budget.shrinking_to_ = std::min(outer_, saturating_sub(budget.reserved(), bytes));
+  budget.announce();
+}
+
+Shrinkage::~Shrinkage() {
+  budget_.shrinking_to_ = outer_;
+  budget_.announce();
 }
 
 }  // namespace vram

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -9,10 +12,40 @@ namespace vram {
 
 // How much more may be reserved, at one moment.
 struct Room {
-  uint64_t allowed = 0;    // by the limit and the headroom
+  uint64_t allowed = 0;    // by the limit, the headroom and other processes' guarantees
   uint64_t available = 0;  // the part of that which the device has free
   uint64_t ceiling = 0;    // what is reserved already, plus what is available
   uint64_t device_free = 0;
+  uint64_t promised = 0;  // the part of that which must be left for other processes
+};
+
+// A device's free memory, and who has a claim to it.
+struct Claims {
+  uint64_t device_free = 0;
+  uint64_t of_others = 0;  // what their guarantees still lack, and what they are taking right now
+  uint64_t own = 0;        // what this process's guarantee still lacks
+
+  uint64_t spare() const {
+    return std::max(saturating_sub(device_free, of_others), std::min(device_free, own));
+  }
+};
+
+// What a process holds, while the driver is changing that.
+struct Holding {
+  uint64_t reserved = 0;
+  uint64_t at_least = 0;
+  uint64_t growing_to = 0;  // 0 unless it is growing
+};
+
+// The other processes that share a device.
+class Neighbours {
+ public:
+  virtual void announce(const Holding& holding) noexcept = 0;
+  // Of two processes that announce and then ask, at least one sees the other's announcement.
+  virtual Claims claims(absl::FunctionRef<uint64_t()> measure_free) = 0;
+
+ protected:
+  ~Neighbours() = default;
 };
 
 // What all contexts on one device hold from the driver, against what the options let them.
@@ -28,16 +61,62 @@ class Budget {
   uint64_t limit(const Options& options) const;
   // A limit for this device alone. The lower of it and the option counts.
   void set_own_limit(uint64_t bytes) { own_limit_ = bytes; }
-  // A context of the device must be current.
+  // A context of the device must be current for these two.
   Room room(const Options& options) const;
+  Claims claims() const;
 
-  void charge(uint64_t bytes) { reserved_ += bytes; }
-  void refund(uint64_t bytes) { reserved_ -= bytes; }
+  // The device's mutex must be held for the rest, and for a Growth or a Shrinkage.
+
+  void charge(uint64_t bytes);
+  void refund(uint64_t bytes);
+  // Null for none. They must last as long as the process.
+  void share_with(Neighbours* neighbours);
 
  private:
+  friend class Growth;
+  friend class Shrinkage;
+
+  void announce() const;
+
   uint64_t total_;
   std::atomic<uint64_t> own_limit_{UINT64_MAX};
   std::atomic<uint64_t> reserved_{0};
+  std::atomic<Neighbours*> neighbours_{nullptr};
+  uint64_t growing_to_ = 0;
+  uint64_t shrinking_to_ = UINT64_MAX;
+};
+
+// Spans the driver calls that take `bytes` from the device, so that two processes cannot both count
+// on the same free memory. It takes no lock that a stopped process could keep.
+class Growth {
+ public:
+  Growth(Budget& budget, uint64_t bytes, const Options& options);
+  ~Growth() { end(); }
+  Growth(const Growth&) = delete;
+  Growth& operator=(const Growth&) = delete;
+
+  bool is_allowed() const { return is_allowed_; }
+
+ private:
+  void end();
+
+  Budget& budget_;
+  uint64_t outer_;
+  bool is_allowed_ = true;
+};
+
+// Spans the driver calls that give `bytes` back, so that no other process finds them free before it
+// learns that our guarantee covers them.
+class Shrinkage {
+ public:
+  Shrinkage(Budget& budget, uint64_t bytes);
+  ~Shrinkage();
+  Shrinkage(const Shrinkage&) = delete;
+  Shrinkage& operator=(const Shrinkage&) = delete;
+
+ private:
+  Budget& budget_;
+  uint64_t outer_;
 };
 
 }  // namespace vram

@@ -37,7 +37,7 @@ Block* SegmentBackend::provide(const Need& need) {
   }
   const uint64_t alignment = alignment_in(need.arena);
   if (wanted > least && wanted <= room.available / kRoomPerSharedSegment) {
-    if (Block* block = add_segment(wanted, alignment, need.arena, false)) return block;
+    if (Block* block = add_segment(need, wanted, alignment, false)) return block;
   }
   return add_segment_by_all_means(need, least, alignment, room);
 }
@@ -52,11 +52,11 @@ void SegmentBackend::recycle_for(const Need& need, uint64_t growth) {
 
 Block* SegmentBackend::add_segment_by_all_means(const Need& need, uint64_t size, uint64_t alignment,
                                                 const Room& room) {
-  Block* block = room.allowed >= size ? add_segment(size, alignment, need.arena, false) : nullptr;
+  Block* block = room.allowed >= size ? add_segment(need, size, alignment, false) : nullptr;
   // The driver may need more than it hands out, or another process may have come first.
   if (block == nullptr && room.available >= size && need.releasing != Releasing::kNever &&
       release(UINT64_MAX) != 0) {
-    block = add_segment(size, alignment, need.arena, false);
+    block = add_segment(need, size, alignment, false);
   }
   return block;
 }
@@ -64,11 +64,13 @@ Block* SegmentBackend::add_segment_by_all_means(const Need& need, uint64_t size,
 Block* SegmentBackend::provide_solitary(const Need& need, uint64_t alignment, bool is_stable) {
   const uint64_t size = is_stable ? round_up(need.size, page_) : need.size;
   if (make_room(size, need).allowed < size) return nullptr;
-  return add_segment(size, alignment, need.arena, true);
+  return add_segment(need, size, alignment, true);
 }
 
-Block* SegmentBackend::add_segment(uint64_t size, uint64_t alignment, Arena arena,
+Block* SegmentBackend::add_segment(const Need& need, uint64_t size, uint64_t alignment,
                                    bool is_solitary) {
+  const Growth growth(budget_, size, need.options);
+  if (!growth.is_allowed()) return nullptr;
   CUdeviceptr memory = acquire(size, is_solitary);
   if (memory % alignment != 0) {  // CUDA promises only 256
     discard({memory, size, is_solitary});
@@ -76,12 +78,14 @@ Block* SegmentBackend::add_segment(uint64_t size, uint64_t alignment, Arena aren
   }
   if (memory == 0) return nullptr;
   const SpinGuard guard(lock_);
-  Block* block = heap_.add_segment({round_up(memory, alignment), size, memory}, arena, is_solitary);
+  Block* block =
+      heap_.add_segment({round_up(memory, alignment), size, memory}, need.arena, is_solitary);
   budget_.charge(size);
   return block;
 }
 
 void SegmentBackend::release_solitary(Block* block) {
+  const Shrinkage shrinkage(budget_, block->size);
   give_back(heap_.segment_of(block).extent_at(block->address)->handle, true);
   budget_.refund(block->size);
   const SpinGuard guard(lock_);
@@ -132,6 +136,7 @@ uint64_t SegmentBackend::release(uint64_t bytes) {
   uint64_t released = 0;
   for (; !blocks.empty(); blocks.pop_back()) {
     Block* block = blocks.back();
+    const Shrinkage shrinkage(budget_, block->size);
     give_back(heap_.segment_of(block).extent_at(block->address)->handle, false);
     released += block->size;
     budget_.refund(block->size);
@@ -163,6 +168,7 @@ void SegmentBackend::discard(const Unwanted& unwanted) {
 
 void SegmentBackend::tidy(bool thoroughly) {
   for (; thoroughly && !unwanted_.empty(); unwanted_.pop_back()) {
+    const Shrinkage shrinkage(budget_, unwanted_.back().size);
     give_back(unwanted_.back().memory, unwanted_.back().is_solitary);
     budget_.refund(unwanted_.back().size);
     stranded_bytes_ -= unwanted_.back().size;

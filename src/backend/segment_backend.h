@@ -41,7 +41,7 @@ class SegmentBackend : public Backend {
                                   const Room& room);
 
  private:
-  Block* add_segment(uint64_t size, uint64_t alignment, Arena arena, bool is_solitary);
+  Block* add_segment(const Need& need, uint64_t size, uint64_t alignment, bool is_solitary);
   std::vector<Block*> releasable_segments() const;
   std::vector<Block*> claim_segments_to_release(uint64_t bytes);
 

@@ -98,7 +98,9 @@ Block* VmmBackend::claim_for(const Site& site, Plan& plan) {
   return heap_.claim_part(site.gap, begin, begin + plan.bytes);
 }
 
-bool VmmBackend::create_handles(Plan& plan) {
+bool VmmBackend::create_handles(Plan& plan, const Options& options) {
+  const Growth growth(budget_, plan.new_bytes, options);
+  if (!growth.is_allowed()) return false;
   for (Piece& piece : plan.pieces) {
     if (piece.source != nullptr) continue;
     CUmemGenericAllocationHandle handle = 0;
@@ -117,7 +119,7 @@ bool VmmBackend::create_handles(Plan& plan) {
 Block* VmmBackend::carry_out(const Need& need, const Site& site, Plan& plan, Block* range) {
   size_t mapped = 0;
   absl::Cleanup on_failure = [&] { undo(site, plan, range, mapped); };
-  if (!create_handles(plan)) return nullptr;
+  if (!create_handles(plan, need.options)) return nullptr;
   for (uint64_t address = range->address; mapped < plan.pieces.size(); ++mapped) {
     const Extent& extent = plan.pieces[mapped].extent;
     if (!map({address, extent.size, extent.handle})) return nullptr;
@@ -202,6 +204,8 @@ Block* VmmBackend::provide_solitary(const Need& need, uint64_t alignment, bool /
   const uint64_t unit = std::max(page_, support_.recommended_granularity);
   const uint64_t size = round_up(need.size, unit);
   if (make_room(size, need).available < size) return nullptr;
+  const Growth growth(budget_, size, need.options);
+  if (!growth.is_allowed()) return nullptr;
 
   CUmemGenericAllocationHandle handle = 0;
   if (!counted_allocation(cu.mem_create)

@@ -62,7 +62,7 @@ class VmmBackend final : public Backend {
   // Growing and moving (vmm_backend.cpp).
   bool reserve_addresses(const Need& need);
   Block* claim_for(const Site& site, Plan& plan);
-  bool create_handles(Plan& plan);
+  bool create_handles(Plan& plan, const Options& options);
   Block* carry_out(const Need& need, const Site& site, Plan& plan, Block* range);
   Block* commit(const Need& need, const Site& site, const Plan& plan, Block* range);
   void undo(const Site& site, const Plan& plan, Block* range, size_t mapped);

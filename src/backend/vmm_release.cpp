@@ -106,6 +106,7 @@ void VmmBackend::release_solitary(Block* block) {
 }
 
 void VmmBackend::release_handle(uint64_t handle, uint64_t size) {
+  const Shrinkage shrinkage(budget_, size);
   if (!is_mapped_twice(handle) && counted(cu.mem_release).insist(handle)) {
     budget_.refund(size);
   } else {
@@ -162,6 +163,7 @@ void VmmBackend::tidy(bool thoroughly) {
   cu.mem_unmap.check(unmap_failure);
   while (!unreleased_handles_.empty()) {
     const Extent extent = unreleased_handles_.back();
+    const Shrinkage shrinkage(budget_, extent.size);
     counted(cu.mem_release)(extent.handle);
     unreleased_handles_.pop_back();
     budget_.refund(extent.size);

@@ -220,6 +220,10 @@ Options with_settings(Options base, std::string_view settings) {
     fail(VRAM_ERROR_INVALID_OPTION, "option min_handle ({}) is larger than max_handle ({})",
          exact_size(base.min_handle), exact_size(base.max_handle));
   }
+  if (base.guarantee.is_set() && !base.share) {
+    fail(VRAM_ERROR_INVALID_OPTION,
+         "option guarantee needs share:on, since only processes that share learn of it");
+  }
   return base;
 }
 

@@ -108,6 +108,57 @@ typedef struct vramp_block {
 typedef void (*vramp_block_visitor)(void* user, const vramp_block* block);
 VRAM_API vram_status vramp_for_each_block(int device, vramp_block_visitor visit, void* user);
 
+/* ---- For `vramalloc top` and `vramalloc trim` ------------------------------------------------ */
+
+/* These start no context and take no part in sharing. One thread at a time may call them. */
+
+#define VRAMP_UNKNOWN UINT64_MAX
+
+typedef enum vramp_process_state {
+  VRAMP_SHARING,
+  VRAMP_STOPPED,
+  VRAMP_SILENT,
+  VRAMP_OTHER_VERSION,
+  VRAMP_NOT_SHARING
+} vramp_process_state;
+
+/* Each figure is in bytes, or VRAMP_UNKNOWN. */
+typedef struct vramp_process {
+  int pid; /* 0 if it is in a PID namespace that we cannot see into */
+  vramp_process_state state;
+  const char* command; /* fit for a terminal */
+  uint64_t held;       /* by NVML, so with its context and libraries */
+  uint64_t reserved;
+  uint64_t allocated;
+  uint64_t peak_allocated;
+  uint64_t cached;
+  uint64_t pending;
+  uint64_t paused;
+  uint64_t spilled;
+  uint64_t limit;
+  uint64_t guarantee;
+} vramp_process;
+
+typedef struct vramp_card {
+  const char* uuid;
+  uint64_t total;
+  uint64_t free;                  /* or VRAMP_UNKNOWN */
+  const vramp_process* processes; /* those that share come first */
+  size_t process_count;
+} vramp_card;
+
+/* What *out points to is valid until the next call. */
+VRAM_API vram_status vramp_survey(vramp_card* out, int device);
+
+typedef struct vramp_trimmed {
+  vramp_process_state state; /* the rest is 0 unless this is VRAMP_SHARING */
+  uint64_t released;
+  uint64_t reserved;
+  uint64_t not_yet; /* the part of reserved that is freed, but awaits something */
+} vramp_trimmed;
+
+VRAM_API vram_status vramp_trim_process(vramp_trimmed* out, int device, int pid);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,10 +1,8 @@
 #include "share/exporter.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <poll.h>
 #include <sys/random.h>
 
-#include <csignal>
 #include <list>
 #include <map>
 #include <mutex>
@@ -14,6 +12,7 @@
 #include "allocator/peers.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "share/background_thread.h"
 #include "share/socket.h"
 
 namespace vram::ipc {
@@ -89,15 +88,9 @@ class Exporter {
 
  private:
   void start() {
-    // The program's signals are for its own threads.
-    sigset_t all{};
-    sigset_t before{};
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const absl::Cleanup restore = [&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); };
-    std::thread([this] {
+    start_background_thread("vramalloc-ipc", [this] {
       for (;;) serve_safely();
-    }).detach();
+    });
   }
 
   void serve_safely() {

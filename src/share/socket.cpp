@@ -1,5 +1,6 @@
 #include "share/socket.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -64,6 +65,13 @@ ssize_t uninterrupted(Call call) {
   return result;
 }
 
+ucred credentials_of(int socket) {
+  ucred peer{.uid = static_cast<uid_t>(-1)};
+  socklen_t size = sizeof peer;
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
+}
+
 }  // namespace
 
 Descriptor::~Descriptor() {
@@ -94,13 +102,31 @@ Socket::~Socket() {
 }
 
 Socket Socket::listen(const std::string& name) {
+  Socket socket = listen_if_free(name);
+  if (!socket.is_open()) fail(VRAM_ERROR_SYSTEM, "the local socket {} is taken", name);
+  return socket;
+}
+
+Socket Socket::listen_if_free(const std::string& name) {
   Socket socket = open_with([] { return ::socket(AF_UNIX, kKind | SOCK_NONBLOCK, 0); });
   const Address address(name);
   if (!socket.is_open() || bind(socket.number(), address.get(), address.length) != 0 ||
       ::listen(socket.number(), SOMAXCONN) != 0) {
+    if (errno == EADDRINUSE) return {};
     fail_system("listen on a local socket");
   }
   return socket;
+}
+
+Socket Socket::connect_at_once(const std::string& name) {
+  Socket socket = open_with([] { return ::socket(AF_UNIX, kKind | SOCK_NONBLOCK, 0); });
+  if (!socket.is_open()) fail_system("open a local socket");
+  const Address address(name);
+  if (::connect(socket.number(), address.get(), address.length) != 0) {
+    if (errno == EAGAIN) fail_system("connect to a local socket");
+    return {};
+  }
+  return socket.is_same_user() ? std::move(socket) : Socket();
 }
 
 Socket Socket::connect(const std::string& name) {
@@ -122,11 +148,11 @@ Socket Socket::accept() const {
   return socket.is_open() && socket.is_same_user() ? std::move(socket) : Socket();
 }
 
-bool Socket::is_same_user() const {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return getsockopt(number(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
-}
+bool Socket::is_same_user() const { return credentials_of(number()).uid == geteuid(); }
+
+int Socket::other_pid() const { return credentials_of(number()).pid; }
+
+void Socket::stop_blocking() const { fcntl(number(), F_SETFL, O_NONBLOCK); }
 
 bool Socket::send_bytes(const void* data, size_t size, const Descriptor& attached) const {
   Envelope envelope(const_cast<void*>(data), size);

@@ -32,6 +32,10 @@ class Socket {
   static Socket listen(const std::string& name);
   // Closed if nobody listens there. Throws if another user does.
   static Socket connect(const std::string& name);
+  // These two never block, nor do their sockets. Closed if the name is taken.
+  static Socket listen_if_free(const std::string& name);
+  // Closed if nobody listens there, or another user does. Throws if the listener is swamped.
+  static Socket connect_at_once(const std::string& name);
   // Closed if nobody is waiting, or another user is.
   Socket accept() const;
 
@@ -42,6 +46,9 @@ class Socket {
 
   int number() const { return descriptor_.number(); }
   bool is_open() const { return descriptor_.is_open(); }
+  // 0 if the other side is in a PID namespace that we cannot see into.
+  int other_pid() const;
+  void stop_blocking() const;
 
   // These give up after some seconds. False means that the other side is gone, silent or garbled.
   template <typename Message>

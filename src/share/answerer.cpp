@@ -1,0 +1,167 @@
+#include "share/answerer.h"
+
+#include <poll.h>
+
+#include <cstdlib>
+#include <list>
+
+#include "allocator/registry.h"
+#include "allocator/statistics.h"
+#include "allocator/trim.h"
+#include "base/error.h"
+#include "base/gate.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "share/background_thread.h"
+
+namespace vram::card {
+namespace {
+
+// Between steps the program's own misses get their turn, and so does its exit.
+constexpr uint64_t kReleaseStep = kGiB;
+constexpr std::chrono::milliseconds kPauseAfterTrouble{10};
+
+constinit std::atomic<int> answers_under_way{0};
+
+// Registered after the driver's own handlers, so it runs before them. The wait is bounded since the
+// exiting thread may hold the mutex that an answer waits for.
+void finish_answers() {
+  if (gate::has(gate::kForked)) return;
+  gate::raise(gate::kExiting);
+  const auto deadline = Clock::now() + std::chrono::seconds(5);
+  while (answers_under_way != 0 && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+class Answerer {
+ public:
+  explicit Answerer(Member& member) : member_(member), device_(member.device()) {}
+
+  [[noreturn]] void run() {
+    for (;;) {
+      try {
+        serve();
+      } catch (const std::exception& error) {
+        log(LogLevel::kWarn, "cannot answer another process: {}", error.what());
+        std::this_thread::sleep_for(kPauseAfterTrouble);
+      }
+    }
+  }
+
+ private:
+  void serve() {
+    std::vector<pollfd> watched = {{member_.listener().number(), POLLIN, 0}};
+    for (const Socket& caller : callers_) watched.push_back({caller.number(), POLLIN, 0});
+    if (poll(watched.data(), watched.size(), -1) < 0) fail_system("wait on local sockets");
+    size_t index = 0;
+    callers_.remove_if([&](const Socket& caller) {
+      const int events = watched[++index].revents;
+      // A question whose asker has gone is not worth any cache.
+      return events != 0 && (events != POLLIN || !answer(caller));
+    });
+    if (watched[0].revents != 0) greet();
+  }
+
+  void greet() {
+    member_.roster().expect_newcomer();
+    Socket caller = member_.listener().accept();
+    if (!caller.is_open()) {
+      // Another user, or we are out of descriptors: do not spin.
+      std::this_thread::sleep_for(kPauseAfterTrouble);
+      return;
+    }
+    caller.stop_blocking();
+    if (caller.send(Answer{}, member_.notice().file())) callers_.push_back(std::move(caller));
+  }
+
+  // Says whether the caller is worth keeping.
+  bool answer(const Socket& caller) {
+    Question question;
+    if (!caller.receive(question) || question.edition != Edition{} ||
+        question.topic == Topic::kGreeting || question.topic > Topic::kMeasure) {
+      return false;
+    }
+    Answer answer{.topic = question.topic};
+    try {
+      ++answers_under_way;
+      const absl::Cleanup done = [] { --answers_under_way; };
+      require_usable_process();
+      if (question.topic == Topic::kReport || question.topic == Topic::kMeasure) {
+        answer.figures = figures(question.topic == Topic::kMeasure);
+      } else if (current_options()->share) {
+        release(question, answer);
+      }
+    } catch (const Error& error) {
+      log(LogLevel::kInfo, "cannot answer another process: {}", error.what());
+      answer.is_unable = 1;
+      if (gate::has(gate::kExiting)) answer.not_yet = device_.budget.reserved();
+    }
+    return caller.send(answer);
+  }
+
+  void release(const Question& question, Answer& answer) {
+    const bool is_trim = question.topic == Topic::kTrim;
+    // The asker would have to leave free whatever we gave up of our guarantee.
+    const auto to_spare = [&] {
+      return saturating_sub(device_.budget.reserved(),
+                            is_trim ? 0 : member_.notice()->guarantee.load());
+    };
+    // What the program frees from now on is not ours to chase.
+    const uint64_t wanted = std::min(is_trim ? UINT64_MAX : question.bytes, to_spare());
+    while (answer.released < wanted && to_spare() != 0) {
+      require_usable_process();
+      const uint64_t step = std::min({wanted - answer.released, to_spare(), kReleaseStep});
+      const uint64_t released = release_idle(device_, step);
+      answer.released += released;
+      if (released < step) break;
+    }
+    answer.not_yet = std::min(loose_bytes(device_, true), to_spare());
+    if (answer.released == 0) return;
+    log(LogLevel::kInfo, "device {}: gave back {} for another process", device_.ordinal,
+        readable_size(answer.released));
+  }
+
+  Figures figures(bool measures_free) {
+    const std::lock_guard guard(device_.mutex);
+    const vram_stats stats = last_stats(device_);
+    Figures figures{.allocated = stats.allocated.current,
+                    .peak_allocated = stats.allocated.peak,
+                    .cached = stats.cached.current,
+                    .pending = stats.pending.current,
+                    .paused = stats.paused.current,
+                    .spilled = stats.spilled.current,
+                    .device_free = UINT64_MAX};
+    if (!measures_free) return figures;
+    for_each_open_cache(device_, [&](Cache& cache) {
+      const WorkScope scope(cache.context->handle());
+      figures.device_free = device_.budget.claims().device_free;
+    });
+    return figures;
+  }
+
+  Member& member_;
+  Device& device_;
+  std::list<Socket> callers_;
+};
+
+}  // namespace
+
+void start_answering(Member& member) {
+  if (std::atexit(finish_answers) != 0) throw std::bad_alloc();
+  start_background_thread("vramalloc-share", [&member] { Answerer(member).run(); });
+}
+
+uint64_t loose_bytes(const Device& device, bool or_pending) {
+  uint64_t bytes = 0;
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    if (&cache->budget != &device.budget) continue;
+    const SpinGuard guard(cache->lock);
+    if (cache->is_paused) continue;
+    const Usage& usage = cache->heap.usage();
+    bytes += usage.cached() - usage.pinned() + (or_pending ? usage.pending.current : 0);
+  }
+  return bytes;
+}
+
+}  // namespace vram::card

@@ -1,0 +1,16 @@
+// The thread that answers other processes, whatever the program's own threads are doing.
+#pragma once
+
+#include "share/member.h"
+
+namespace vram::card {
+
+// It runs until the process ends. It never waits for another process's answer, so two processes
+// that ask each other at once both get one.
+void start_answering(Member& member);
+
+// Idle device memory that is not pinned. With `or_pending`, also freed blocks that still await
+// something.
+uint64_t loose_bytes(const Device& device, bool or_pending);
+
+}  // namespace vram::card

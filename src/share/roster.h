@@ -1,0 +1,46 @@
+// Who else has a seat at one card.
+#pragma once
+
+#include <mutex>
+#include <string>
+
+#include "share/peer.h"
+
+namespace vram::card {
+
+// "GPU-" and the UUID, as NVML spells it.
+std::string uuid_of(int device);
+std::string seat_name(const std::string& uuid, int seat);
+
+// Safe to use from several threads.
+class Roster {
+ public:
+  // An onlooker has no seat.
+  explicit Roster(std::string uuid, int own_seat = -1)
+      : uuid_(std::move(uuid)), own_seat_(own_seat) {}
+
+  // Has the next call of present() try the empty seats again.
+  void expect_newcomer() { is_outdated_ = true; }
+
+  // Everyone, understood or not.
+  Peers present();
+  Peers understood();
+
+  // What those who have just left held. The driver takes a moment to free it.
+  uint64_t bytes_of_departed();
+
+ private:
+  void drop_departed();
+  void meet_newcomers();
+  void take_greetings(Clock::time_point deadline);
+
+  const std::string uuid_;
+  const int own_seat_;
+  std::atomic<bool> is_outdated_{true};
+  std::mutex mutex_;
+  Peers peers_;
+  uint64_t departed_bytes_ = 0;
+  Clock::time_point departed_until_;
+};
+
+}  // namespace vram::card
