@@ -4,9 +4,10 @@ One line puts a framework on it: `vramalloc.torch.enable()`, `vramalloc.cupy.ena
 `vramalloc.numba.enable()`. Importing this package imports none of them, and does not start CUDA.
 """
 
+import typing as _typing
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING
 
+from vramalloc._batch import BatchPlan, find_max_batch
 from vramalloc._callbacks import set_oom_callback
 from vramalloc._control import configure, get_option, trim
 from vramalloc._errors import Error, OutOfMemoryError
@@ -31,6 +32,7 @@ from vramalloc._tags import PauseResult, pause, resume, tag
 __version__ = _VERSION
 
 __all__ = [
+    "BatchPlan",
     "Breakdown",
     "DeviceBuffer",
     "Error",
@@ -44,6 +46,7 @@ __all__ = [
     "configure",
     "describe",
     "dump",
+    "find_max_batch",
     "get_option",
     "load_file",
     "measure_peak",
@@ -58,7 +61,7 @@ __all__ = [
     "trim",
 ]
 
-if not TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in ("cupy", "numba", "torch"):

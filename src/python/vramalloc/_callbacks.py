@@ -31,7 +31,7 @@ def _open_bridge() -> ctypes.CDLL:
     ctypes.PyDLL(path).vram_python_open(ctypes.py_object(_on_oom))
     atexit.register(bridge.vram_python_close)
     # What makes this fail, such as a bad VRAMALLOC_CONF, is reported by the first real call.
-    with suppress(Error, AttributeError):
+    with suppress(Error):
         call("vramp_set_frame_source", bridge.vram_python_frames)
     return bridge
 

@@ -41,6 +41,14 @@ def current_device() -> int | None:
     return device.value if driver.cuCtxGetDevice(byref(device)) == 0 else None
 
 
+def is_capturing(stream: int) -> bool:
+    """False for the legacy stream, which cannot capture, and where CUDA is unusable."""
+    status = c_int()
+    if stream in (0, 1):
+        return False
+    return _library().cuStreamIsCapturing(c_void_p(stream), byref(status)) == 0 and bool(status)
+
+
 @contextmanager
 def using(device: int) -> Iterator[None]:
     """Makes a context of `device` current: the one that vram_alloc_unordered would choose."""

@@ -1,6 +1,17 @@
 """The structs of vramalloc.h and capi/private.h. A test compares them with the headers."""
 
-from ctypes import Structure, c_char_p, c_double, c_int, c_size_t, c_ubyte, c_uint64, sizeof
+from ctypes import (
+    Structure,
+    c_char_p,
+    c_double,
+    c_int,
+    c_size_t,
+    c_ubyte,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    sizeof,
+)
 from typing import Any
 
 
@@ -49,6 +60,22 @@ class PauseRequest(Sized):
 
 class PauseResult(Sized):
     _fields_ = _each(c_uint64, "paused_bytes skipped_bytes skipped_blocks")
+
+
+class BlockInfo(Sized):
+    _fields_ = (
+        ("base", c_void_p),
+        *_each(c_size_t, "requested allocated"),
+        ("device", c_int),
+        ("flags", c_uint32),
+    )
+
+
+class DeviceInfo(Sized):
+    _fields_ = (
+        *_each(c_char_p, "backend backend_reason"),
+        *_each(c_uint64, "total_bytes limit_bytes page_bytes"),
+    )
 
 
 class IpcHandle(Structure):

@@ -1,0 +1,81 @@
+// A cuda::mr resource, for CCCL 3.0 and later. Header only; needs C++17. For RMM, see rmm.hpp.
+#pragma once
+
+// CCCL 3.0 hides cuda::mr without it.
+#ifndef LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
+#define LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
+#endif
+
+#include <cstddef>
+#include <cuda/memory_resource>
+#include <cuda/stream_ref>
+#include <vramalloc/detail/runtime.hpp>
+
+namespace vramalloc {
+
+// A cheap handle: it owns nothing, so it can be copied freely, and destroyed after CUDA is gone.
+// It throws `Shortage` for want of memory, and Error for anything else. A free that fails leaves
+// the block allocated, and its cause in vram_last_error().
+template <typename Shortage>
+class BasicMemoryResource {
+ public:
+  static constexpr std::size_t kDefaultAlignment = 256;
+
+  // Allocates on the device that is current at each call.
+  constexpr BasicMemoryResource() noexcept = default;
+  constexpr explicit BasicMemoryResource(int device) noexcept : device_(device) {}
+
+  void* allocate(cuda::stream_ref stream, std::size_t bytes,
+                 std::size_t alignment = kDefaultAlignment) const {
+    const vram_request request = detail::request_on(detail::explicit_stream(stream.get()), bytes,
+                                                    detail::device_or_current(device_));
+    return detail::allocate<Shortage>(request, alignment);
+  }
+  void deallocate(cuda::stream_ref stream, void* ptr, std::size_t /*bytes*/,
+                  std::size_t /*alignment*/ = kDefaultAlignment) const noexcept {
+    vram_free(ptr, detail::explicit_stream(stream.get()));
+  }
+
+  // These work as vram_alloc_unordered and vram_free_unordered do.
+  void* allocate_sync(std::size_t bytes, std::size_t alignment = kDefaultAlignment) const {
+    return detail::allocate<Shortage>(
+        detail::request_without_stream(bytes, detail::device_or_current(device_)), alignment);
+  }
+  void deallocate_sync(void* ptr, std::size_t /*bytes*/,
+                       std::size_t /*alignment*/ = kDefaultAlignment) const noexcept {
+    vram_free_unordered(ptr);
+  }
+
+  // CCCL 3.0's names for the same four.
+  void* allocate_async(std::size_t bytes, std::size_t alignment, cuda::stream_ref stream) const {
+    return allocate(stream, bytes, alignment);
+  }
+  void deallocate_async(void* ptr, std::size_t bytes, std::size_t alignment,
+                        cuda::stream_ref stream) const noexcept {
+    deallocate(stream, ptr, bytes, alignment);
+  }
+  void* allocate(std::size_t bytes, std::size_t alignment = kDefaultAlignment) const {
+    return allocate_sync(bytes, alignment);
+  }
+  void deallocate(void* ptr, std::size_t bytes,
+                  std::size_t alignment = kDefaultAlignment) const noexcept {
+    deallocate_sync(ptr, bytes, alignment);
+  }
+
+  constexpr bool operator==(const BasicMemoryResource& other) const noexcept {
+    return device_ == other.device_;
+  }
+  constexpr bool operator!=(const BasicMemoryResource& other) const noexcept {
+    return !(*this == other);
+  }
+
+  friend constexpr void get_property(const BasicMemoryResource& /*resource*/,
+                                     cuda::mr::device_accessible /*property*/) noexcept {}
+
+ private:
+  int device_ = kCurrentDevice;
+};
+
+using MemoryResource = BasicMemoryResource<OutOfMemory>;
+
+}  // namespace vramalloc
