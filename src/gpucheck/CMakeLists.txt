@@ -7,9 +7,9 @@ file(CONFIGURE OUTPUT kernels.ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels.ptx)
 
 add_executable(gpu_check
-  allocator_checks.cpp error_probes.cpp gpu.cpp ipc_checks.cpp lane.cpp latency_probes.cpp main.cpp
-  mapping_probes.cpp peer.cpp platform_probes.cpp process.cpp results.cpp runner.cpp
-  stress_checks.cpp waiting_probes.cpp)
+  allocator_checks.cpp card_checks.cpp error_probes.cpp gpu.cpp ipc_checks.cpp lane.cpp
+  latency_probes.cpp main.cpp mapping_probes.cpp peer.cpp platform_probes.cpp process.cpp
+  residency_checks.cpp results.cpp runner.cpp stress_checks.cpp waiting_probes.cpp)
 file(GLOB framework_checks CONFIGURE_DEPENDS framework_*.cpp)
 target_sources(gpu_check PRIVATE ${framework_checks})
 target_include_directories(gpu_check PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -49,6 +49,8 @@ void describe_machine();
 void add_stress_checks(std::vector<Check>& checks);
 void add_allocator_checks(std::vector<Check>& checks);
 void add_ipc_checks(std::vector<Check>& checks);
+void add_residency_checks(std::vector<Check>& checks);
+void add_card_checks(std::vector<Check>& checks);
 void add_latency_probes(std::vector<Check>& checks);
 void add_waiting_probes(std::vector<Check>& checks);
 void add_mapping_probes(std::vector<Check>& checks);

@@ -108,12 +108,17 @@ CUdeviceptr plain_allocation(size_t bytes) {
   return address;
 }
 
-std::vector<CUdeviceptr> leave_free(size_t bytes) {
+std::vector<Block> leave_free(size_t bytes) {
   // In ever smaller steps, since the driver needs memory of its own for each.
   constexpr size_t kStep = 2 * kMiB;
-  std::vector<CUdeviceptr> taken;
+  std::vector<Block> taken;
   for (size_t free = free_bytes(); free >= bytes + kStep; free = free_bytes()) {
-    taken.push_back(plain_allocation(std::max(kStep, (free - bytes) / 2 / kStep * kStep)));
+    const size_t step = std::max(kStep, (free - bytes) / 2 / kStep * kStep);
+    CUdeviceptr address = 0;
+    const CUresult result = DRIVER(cuMemAlloc)(&address, step);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) break;  // not all that is called free can be had
+    must(result, "cuMemAlloc");
+    taken.push_back({reinterpret_cast<void*>(address), step});
   }
   if (taken.empty()) throw Skip("needs more than " + readable_size(bytes) + " free");
   return taken;

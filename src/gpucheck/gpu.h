@@ -27,6 +27,12 @@
 
 namespace vram::gpucheck {
 
+struct Block {
+  void* ptr = nullptr;
+  size_t bytes = 0;   // a multiple of 4
+  uint32_t seed = 0;  // of the pattern that a Lane wrote
+};
+
 void* driver_function(const char* name);
 void* runtime_function(const char* name);
 bool simulated();
@@ -47,7 +53,7 @@ CUstream new_stream(unsigned flags = CU_STREAM_NON_BLOCKING);
 CUevent new_event();
 CUdeviceptr plain_allocation(size_t bytes);
 // Takes all but about `bytes` of the device, as another library might. Returns what it took.
-std::vector<CUdeviceptr> leave_free(size_t bytes);
+std::vector<Block> leave_free(size_t bytes);
 CUmemoryPool new_pool();
 
 inline CUdeviceptr address_of(const void* ptr) { return reinterpret_cast<CUdeviceptr>(ptr); }

@@ -12,12 +12,6 @@
 
 namespace vram::gpucheck {
 
-struct Block {
-  void* ptr = nullptr;
-  size_t bytes = 0;  // a multiple of 4
-  uint32_t seed = 0;
-};
-
 // Belongs to the context that is current when it is made, and to one thread at a time. What it
 // takes from the driver stays until the process ends, so it may outlive a reset.
 class Lane {

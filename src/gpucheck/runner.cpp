@@ -61,7 +61,8 @@ std::vector<Check> gathered(std::initializer_list<void (*)(std::vector<Check>&)>
 }
 
 std::vector<Check> allocator_checks() {
-  return gathered({add_stress_checks, add_allocator_checks, add_ipc_checks});
+  return gathered({add_stress_checks, add_allocator_checks, add_ipc_checks, add_residency_checks,
+                   add_card_checks});
 }
 
 std::vector<Check> probes() {

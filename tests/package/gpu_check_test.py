@@ -53,14 +53,18 @@ class GpuCheck(unittest.TestCase):
     def test_the_rehearsal_passes(self):
         checks = self.rehearse(passes=True)
         expected = ["stress/verifier", "stress/page_moves", "benchmarks/short"]
-        expected += ["allocator/sticky_error"]
+        expected += ["allocator/sticky_error", "allocator/breakdown"]
+        for keep in ["in_host_memory", "in_file", "nothing"]:
+            expected.append(f"allocator/pause/keep_{keep}")
         for backend in BACKENDS:
             self.assertGreater(checks[f"stress/random/{backend}"]["data"]["blocks_verified"], 100)
             for name in ["graphs", "reset", "own_context", "ipc", "peer_copy", "peer_access"]:
                 expected.append(f"allocator/{name}/{backend}")
+            expected += [f"allocator/spill/{backend}", f"allocator/hand_over/{backend}"]
         for name in expected:
             self.assertEqual(checks[name]["status"], "passed", checks[name])
         self.assertGreater(checks["allocator/peer_access/vmm"]["data"]["pages_moved"], 0)
+        self.assertEqual(checks["allocator/breakdown"]["data"]["unattributed_bytes"], 0)
         self.assertTrue(checks["benchmarks/short"]["data"]["table"])
         self.assertGreater(sum(name.startswith("conformance/") for name in checks), 10)
 
@@ -75,14 +79,29 @@ class GpuCheck(unittest.TestCase):
         self.assertTrue(checks["probe/driver_free_waits"]["data"]["64MiB.blocking_stream.waited"])
         self.assertFalse(checks["probe/mapping_beside_kernel"]["data"]["cuMemCreate.waited"])
 
-    def test_an_allocator_that_ignores_other_streams_fails(self):
-        (self.work / "fault.c").write_text("int vram_record_use(void* p, void* s) { return 0; }")
+    def reason_with_fault(self, name, code):
+        (self.work / "fault.c").write_text(code)
         compile_fault = [os.environ["CC"], "-shared", "-fPIC", "fault.c", "-o", "fault.so"]
-        subprocess.run(compile_fault, cwd=self.work, check=True)
-        checks = self.rehearse(
-            "--only", "stress/random/malloc", passes=False, LD_PRELOAD=self.work / "fault.so"
-        )
-        self.assertRegex(checks["stress/random/malloc"]["reason"], "words were wrong|crashed")
+        subprocess.run([*compile_fault, f"-I{SOURCE}/include"], cwd=self.work, check=True)
+        checks = self.rehearse("--only", name, passes=False, LD_PRELOAD=self.work / "fault.so")
+        return checks[name]["reason"]
+
+    def test_an_allocator_that_ignores_other_streams_fails(self):
+        code = "int vram_record_use(void* p, void* s) { return 0; }"
+        reason = self.reason_with_fault("stress/random/malloc", code)
+        self.assertRegex(reason, "words were wrong|crashed")
+
+    def test_a_pause_that_loses_the_contents_fails(self):
+        code = """#define _GNU_SOURCE
+            #include <dlfcn.h>
+            #include <vramalloc/vramalloc.h>
+            vram_status vram_pause(vram_pause_result* out, const vram_pause_request* request) {
+              vram_pause_request careless = *request;
+              careless.keep = VRAM_KEEP_NOTHING;
+              return ((__typeof__(&vram_pause))dlsym(RTLD_NEXT, "vram_pause"))(out, &careless);
+            }"""
+        reason = self.reason_with_fault("allocator/pause/keep_in_file", code)
+        self.assertIn("words were wrong", reason)
 
     def test_failures_crashes_and_hangs_are_reported(self):
         self.replace_program(
