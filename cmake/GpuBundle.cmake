@@ -8,9 +8,13 @@ endif()
 
 set(bundled COMPONENT gpu-bundle EXCLUDE_FROM_ALL)
 install(TARGETS ${programs} RUNTIME_DEPENDENCY_SET gpu_bundle RUNTIME DESTINATION bin ${bundled})
-install(RUNTIME_DEPENDENCY_SET gpu_bundle
-        PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|m|dl|rt|pthread|cuda|cudart|vramalloc)\\.so)"
+set(never "^(ld-linux|lib(c|m|dl|rt|pthread|cuda|cudart|vramalloc)\\.so)")
+# The machine's own programs use these too, so ours must not hide newer ones.
+set(common "^lib(stdc\\+\\+|gcc_s|z)\\.so")
+install(RUNTIME_DEPENDENCY_SET gpu_bundle PRE_EXCLUDE_REGEXES ${never} ${common}
         LIBRARY DESTINATION lib ${bundled})
+install(RUNTIME_DEPENDENCY_SET gpu_bundle PRE_INCLUDE_REGEXES ${common} PRE_EXCLUDE_REGEXES .
+        LIBRARY DESTINATION lib/fallback ${bundled})
 install(TARGETS vramalloc vramalloc_adapters LIBRARY DESTINATION lib ${bundled} NAMELINK_SKIP)
 install(TARGETS sim_driver sim_runtime sim_nvml
         LIBRARY DESTINATION lib/vramalloc/sim ${bundled} NAMELINK_SKIP)

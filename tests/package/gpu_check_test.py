@@ -133,6 +133,22 @@ class GpuCheck(unittest.TestCase):
         self.replace_program("vramalloc-bench", "exit 0")
         self.rehearse("--only", "benchmarks", passes=False)
 
+    def test_the_fallback_libraries_serve_only_a_machine_that_lacks_one(self):
+        def library_path():
+            checks = self.rehearse("--only", "benchmarks", passes=True)
+            return str(checks["benchmarks/short"]["data"]["table"])
+
+        self.replace_program("vramalloc-bench", 'echo "$LD_LIBRARY_PATH"')
+        self.assertNotIn("fallback", library_path())
+        (self.work / "main.c").write_text("int main(void) { return 0; }")
+        fallback = self.bundle / "lib/fallback"
+        for arguments in [
+            ["-shared", "-o", fallback / "librare.so"],
+            ["-Wl,--no-as-needed", "-L", fallback, "-lrare", "-o", self.bundle / "bin/needy"],
+        ]:
+            subprocess.run([os.environ["CC"], "main.c", *arguments], cwd=self.work, check=True)
+        self.assertIn("fallback", library_path())
+
     def test_without_a_gpu_it_says_so_and_builds_nothing(self):
         checkout = self.bundle.parents[1]
         shutil.copy(SOURCE / "dev", checkout)
@@ -158,7 +174,8 @@ class GpuCheck(unittest.TestCase):
         files = [path for path in self.bundle.rglob("*") if path.is_file()]
         self.assertLess(sum(path.stat().st_size for path in files), 40 << 20)
         carried = {path.name for path in (self.bundle / "lib").iterdir()}
-        self.assertNotIn("libcuda.so.1", carried)
+        self.assertFalse({"libcuda.so.1", "libstdc++.so.6"} & carried)
+        carried |= {path.name for path in (self.bundle / "lib/fallback").iterdir()}
         binaries = [path for path in files if path.read_bytes().startswith(b"\x7fELF")]
         self.assertGreater(len(binaries), 5)
         for path in binaries:
