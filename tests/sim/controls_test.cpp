@@ -284,6 +284,11 @@ TEST_F(EntryPoints, FollowTheVersionAndThePerThreadFlag) {
   EXPECT_EQ(entry_point("cuGetExportTable"), nullptr);
 }
 
+TEST_F(EntryPoints, OneThatIsOnlyThereToBeFoundRefuses) {
+  EXPECT_EQ(CU(cuTexObjectDestroy)(0), CUDA_ERROR_NOT_SUPPORTED);
+  EXPECT_EQ(entry_point("cuGreenCtxCreate", 12030), nullptr);
+}
+
 TEST_F(EntryPoints, AnOlderDriverLacksContextEvents) {
   EXPECT_NE(context_record_event(), nullptr);
   start("driver_version:12.4");

@@ -19,6 +19,9 @@ void* any(Signature* function) {
   return reinterpret_cast<void*>(function);
 }
 
+// It reads no argument, so it can stand for any function.
+CUresult not_simulated() { return CUDA_ERROR_NOT_SUPPORTED; }
+
 CUresult look_up(const char* symbol, void** out, int version, cuuint64_t flags,
                  CUdriverProcAddressQueryResult& status) {
   // The versions of one function are in rising order.
@@ -210,6 +213,29 @@ CUresult look_up(const char* symbol, void** out, int version, cuuint64_t flags,
       {"cuUserObjectRelease", 11030, any(cuUserObjectRelease)},
       {"cuGraphRetainUserObject", 11030, any(cuGraphRetainUserObject)},
       {"cuGraphReleaseUserObject", 11030, any(cuGraphReleaseUserObject)},
+      // Some libraries do not start unless they find these.
+      {"cuCtxFromGreenCtx", 12040, any(not_simulated)},
+      {"cuDevResourceGenerateDesc", 12040, any(not_simulated)},
+      {"cuGraphChildGraphNodeGetGraph", 10000, any(not_simulated)},
+      {"cuGraphExecUpdate", 10020, any(not_simulated)},
+      {"cuGraphInstantiateWithParams", 12000, any(not_simulated)},
+      {"cuGraphNodeFindInClone", 10000, any(not_simulated)},
+      {"cuGraphNodeSetParams", 12020, any(not_simulated)},
+      {"cuGraphicsUnmapResources", 3000, any(not_simulated)},
+      {"cuGraphicsUnregisterResource", 3000, any(not_simulated)},
+      {"cuGreenCtxCreate", 12040, any(not_simulated)},
+      {"cuGreenCtxDestroy", 12040, any(not_simulated)},
+      {"cuGreenCtxStreamCreate", 12050, any(not_simulated)},
+      {"cuLinkDestroy", 5050, any(not_simulated)},
+      {"cuMemPoolImportFromShareableHandle", 11020, any(not_simulated)},
+      {"cuMemPoolImportPointer", 11020, any(not_simulated)},
+      {"cuMipmappedArrayCreate", 5000, any(not_simulated)},
+      {"cuMipmappedArrayDestroy", 5000, any(not_simulated)},
+      {"cuMipmappedArrayGetLevel", 5000, any(not_simulated)},
+      {"cuSurfObjectCreate", 5000, any(not_simulated)},
+      {"cuSurfObjectDestroy", 5000, any(not_simulated)},
+      {"cuTexObjectCreate", 5000, any(not_simulated)},
+      {"cuTexObjectDestroy", 5000, any(not_simulated)},
   };
 
   if (symbol == nullptr || out == nullptr) return CUDA_ERROR_INVALID_VALUE;
