@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "conformance/support.h"
@@ -18,6 +19,7 @@ constexpr auto kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 struct Message {
   CUipcMemHandle handle;  // unless a descriptor comes with it
   size_t bytes;
+  std::optional<CUipcEventHandle> written{};  // unless the exporter has waited for its work
 };
 
 struct Envelope {
@@ -66,6 +68,11 @@ void import_and_overwrite(const Message& message, int descriptor) {
     EXPECT_EQ(again, address);
     EXPECT_OK(CU(cuIpcCloseMemHandle)(again));
   }
+  if (message.written) {
+    CUevent event = nullptr;
+    ASSERT_OK(CU(cuIpcOpenEventHandle)(&event, *message.written));
+    EXPECT_OK(CU(cuStreamWaitEvent)(nullptr, event, 0));
+  }
   EXPECT_TRUE(holds(address, message.bytes, 1, nullptr));
   fill(address, message.bytes, 2, nullptr);
   EXPECT_OK(CU(cuCtxSynchronize)());
@@ -96,7 +103,7 @@ class Processes : public OnDevice {
   void TearDown() override { finish_importer(); }
 
   void run_importer(const Message& message, int descriptor = -1) {
-    EXPECT_OK(CU(cuCtxSynchronize)());
+    if (!message.written) EXPECT_OK(CU(cuCtxSynchronize)());
     send_message(socket_, message, descriptor);
     if (descriptor >= 0) close(descriptor);
     finish_importer();
@@ -159,6 +166,22 @@ TEST_F(Processes, ShareAPlainAllocationThroughItsBase) {
   Message message{{}, kBytes};
   fill(address, kBytes, 1, stream);
   EXPECT_OK(CU(cuIpcGetMemHandle)(&message.handle, address));
+  run_importer(message);
+  EXPECT_TRUE(holds(address, kBytes, 2, stream));
+}
+
+TEST_F(Processes, OrderTheirWorkThroughAnEventCreatedForIt) {
+  REQUIRE_ATTRIBUTE(IPC_EVENT_SUPPORTED);
+  constexpr size_t kBytes = 4 * kMiB;
+  const CUdeviceptr address = allocate(kBytes);
+  Message message{{}, kBytes, CUipcEventHandle{}};
+  CUevent event = nullptr;
+  EXPECT_NE(CU(cuIpcGetEventHandle)(&*message.written, create_event()), CUDA_SUCCESS);
+  EXPECT_OK(CU(cuEventCreate)(&event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING));
+  EXPECT_OK(CU(cuIpcGetEventHandle)(&*message.written, event));
+  EXPECT_OK(CU(cuIpcGetMemHandle)(&message.handle, address));
+  fill(address, kBytes, 1, stream);
+  EXPECT_OK(CU(cuEventRecord)(event, stream));
   run_importer(message);
   EXPECT_TRUE(holds(address, kBytes, 2, stream));
 }
@@ -232,6 +255,20 @@ TEST_F(TwoDevices, APeerCopyNeedsNoPeerAccessForAnyKindOfMemory) {
     EXPECT_OK(CU(cuMemcpyPeerAsync)(target, other, sources[i], context, page, nullptr));
     EXPECT_TRUE(holds(target, page, i, nullptr));
   }
+}
+
+TEST_F(TwoDevices, ACaptureThatTakesInAStreamOfTheOtherIsRuinedByASyncThere) {
+  use_device(1);
+  CUstream other = create_stream();
+  use_device(0);
+  begin_capture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+  CUevent fork = record(stream);
+  use_device(1);
+  EXPECT_OK(CU(cuStreamWaitEvent)(other, fork, 0));
+  EXPECT_EQ(capture_status(other), CU_STREAM_CAPTURE_STATUS_ACTIVE);
+  EXPECT_NE(CU(cuCtxSynchronize)(), CUDA_SUCCESS);
+  CUgraph graph = nullptr;
+  EXPECT_NE(CU(cuStreamEndCapture)(stream, &graph), CUDA_SUCCESS);
 }
 
 TEST_F(Peers, EnablingAccessReachesPlainMemoryAndCannotBeRepeated) {
