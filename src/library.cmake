@@ -40,6 +40,7 @@ vramalloc_add_layer(vram_allocator
   allocator/allocate.cpp allocator/borrow.cpp allocator/callbacks.cpp allocator/captures.cpp
   allocator/free.cpp allocator/inspect.cpp allocator/ladder.cpp allocator/loan.cpp
   allocator/lookup.cpp allocator/ordering.cpp allocator/pause.cpp allocator/peers.cpp
+  allocator/pool_reuse.cpp
   allocator/reclaim.cpp allocator/registration.cpp allocator/registry.cpp allocator/revive.cpp
   allocator/route.cpp allocator/statistics.cpp allocator/stream_table.cpp allocator/survey.cpp
   allocator/tags.cpp allocator/trim.cpp)

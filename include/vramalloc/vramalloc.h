@@ -238,14 +238,15 @@ typedef struct vram_pause_result {
   uint64_t skipped_blocks; /* stable, exported and spilled ones */
 } vram_pause_result;
 
-/* Waits for all queued work, then releases the blocks' physical pages and keeps their addresses, so
- * that pointers and captured graphs are valid after resuming. Until then the blocks may be freed,
- * but not used; new requests get other pages. Needs the vmm backend, and is refused during a
- * capture. A failure loses nothing. `out` may be NULL. */
+/* Waits for the work queued on every device, then releases the blocks' physical pages and keeps
+ * their addresses, so that pointers and captured graphs are valid after resuming. Until then the
+ * blocks may be freed, but not used; new requests get other pages. Needs the vmm backend. Its wait
+ * would ruin a capture, so announce all captures: it is refused during one. A failure loses
+ * nothing, but may leave some blocks paused: call vram_resume. `out` may be NULL. */
 VRAM_API vram_status vram_pause(vram_pause_result* out, const vram_pause_request* request);
 
-/* Gives the paused blocks of `tag`, or all for NULL, pages and their contents again. If that does
- * not fit, they all stay paused and the call can be repeated. Takes VRAM_ALL_DEVICES. */
+/* Gives the paused blocks of `tag`, or all for NULL, pages and their contents again. If a device's
+ * do not fit, they all stay paused and the call can be repeated. Takes VRAM_ALL_DEVICES. */
 VRAM_API vram_status vram_resume(int device, const char* tag);
 
 /* ---- Statistics and look-up ------------------------------------------------------------------ */

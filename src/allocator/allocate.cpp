@@ -6,6 +6,7 @@
 #include "allocator/captures.h"
 #include "allocator/inspect.h"
 #include "allocator/ladder.h"
+#include "allocator/pool_reuse.h"
 #include "allocator/reclaim.h"
 #include "allocator/registry.h"
 #include "allocator/shortage.h"
@@ -83,24 +84,12 @@ class Attempt {
     if (!capture->was_reopened) demand_.home = capture->home.get();
   }
 
-  // A pool's freed block waits for its stream before it is idle there, but that stream itself need
-  // not. Only a whole one is taken, so that no part of it leaves the pool.
   void reuse_own_free() {
     const SpinGuard guard(cache_.lock);
     if (demand_.is_solitary || cache_.is_paused || !notes_.home->serves_outside_captures()) return;
-    for (auto hold = cache_.holds.begin(); hold != cache_.holds.end(); ++hold) {
-      Block* block = hold->block;
-      if (hold->notes.home != notes_.home || hold->freed_on != route_.stream ||
-          block->size != demand_.size || block->address % demand_.alignment != 0) {
-        continue;
-      }
-      const std::optional<uint64_t> stamp = stamp_for_reuse(*hold);
-      if (!stamp) continue;
-      cache_.holds.erase(hold);
-      cache_.heap.end_pending(block);
-      block->stamp = *stamp;
+    if (Block* block = claim_own_frees(route_, demand_, notes_.home)) {
       cache_.heap.allocate_whole(block, demand_.bytes, route_.account());
-      return finish(block);
+      finish(block);
     }
   }
 

@@ -1,7 +1,7 @@
 // The allocator's state for one context, and for the device that it is on.
 //
 // Locks, in the order they are taken:
-//   Device::turn      one announcement, pause or opening of a side cache at a time
+//   Device::turn      one announcement, pause, debug-mode access or new side cache at a time
 //   uses_mutex()      shared while a free goes through the streams of its recorded uses
 //   Device::mutex     one miss or trim at a time; held across driver calls, never across host waits
 //   Captures::mutex   held across the driver calls of an allocation or a free in a capture

@@ -89,7 +89,9 @@ void prepare_for_inspection(const Route& route, uint64_t address, const Options&
   // In a capture the writes would become part of the program's graph.
   if ((options.guard == 0 && !options.fill) || route.is_in_capture()) return;
   Cache& cache = route.cache;
+  const std::lock_guard no_pause(cache.device.turn);
   std::unique_lock guard(cache.lock);
+  if (cache.is_paused) return;
   Block* block = live_block(cache, address);
   const uint64_t requested = block->requested();
   const uint64_t guard_bytes = options.guard != 0 ? block->size - requested : 0;
@@ -124,10 +126,11 @@ std::string inspect_freed(const Route& route, Hold& hold, const Options& options
   if (notes.guard_bytes == 0 && !options.fill && options.cache) return {};
   // A graph or another process may go on using it.
   if (route.is_in_capture() || notes.born_in || !notes.graphs.empty() || hold.until_end) return {};
-  if (const SpinGuard guard(route.cache.lock); route.cache.is_paused) return {};
   Context& context = *route.cache.context;
   const WorkScope scope(context.handle());
-  if (!wait_for_work(route, hold)) return {};
+  if (!wait_for_work(route, hold) || (notes.guard_bytes == 0 && !options.fill)) return {};
+  const std::lock_guard no_pause(route.cache.device.turn);
+  if (const SpinGuard guard(route.cache.lock); route.cache.is_paused) return {};
 
   std::string damage = notes.guard_bytes != 0 ? check_guard(context, hold) : "";
   if (!damage.empty()) log(LogLevel::kError, "{}", damage);

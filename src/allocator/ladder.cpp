@@ -43,6 +43,7 @@ class Climb {
     options_ = current_options();
     std::unique_lock device_guard(cache_.device.mutex);
     const WorkScope scope(cache_.context->handle());
+    if (cache_.device.spill_budget.reserved() != 0) release_spilled_pages();
     bool may_borrow = route_.mode == StreamMode::kOrdered && !demand_.is_solitary;
     for (int round = 0; round < kMostRounds; ++round) {
       if (has_found_pause()) return false;
@@ -200,12 +201,23 @@ class Climb {
     return count_frees() != frees_seen_ && ++retries_ <= kMostRetries;
   }
 
+  // Those whose work was still queued when their blocks were freed.
+  void release_spilled_pages() {
+    for_each_open_cache(cache_.device, [&](Cache& other) {
+      if (&other == &cache_ || !other.is(Purpose::Kind::kSpill)) return;
+      release_finished(other, {.caller = caller_in(other)}, UINT64_MAX);
+    });
+  }
+
+  const Route* caller_in(const Cache& other) const {
+    return other.context == cache_.context ? &route_ : nullptr;
+  }
+
   bool release_other_caches() {
     const uint64_t before = cache_.budget.reserved();
     for_each_open_cache(cache_.device, [&](Cache& other) {
       if (&other == &cache_ || &other.budget != &cache_.budget) return;
-      const Route* caller = other.context == cache_.context ? &route_ : nullptr;
-      release_finished(other, {.caller = caller, .will_wait = true}, UINT64_MAX);
+      release_finished(other, {.caller = caller_in(other), .will_wait = true}, UINT64_MAX);
     });
     return cache_.budget.reserved() < before;
   }

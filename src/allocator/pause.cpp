@@ -49,23 +49,12 @@ void refuse_during_capture(Context& context) {
   }
 }
 
-// Whose work may touch the caches' blocks.
-std::set<std::shared_ptr<Context>> contexts_using(const Caches& caches) {
-  std::set<std::shared_ptr<Context>> contexts;
-  for (Cache* cache : caches) {
-    const SpinGuard guard(cache->lock);
-    contexts.insert(cache->peers.begin(), cache->peers.end());
-    for (const auto& stream : cache->streams.all()) contexts.insert(stream->context);
-  }
-  std::erase_if(contexts, [](const auto& context) { return !context->is_alive(); });
-  return contexts;
-}
-
+// A copy between devices can touch the blocks from any context, even one with no peer access.
 void wait_for_all_work(const Caches& caches) {
-  const std::set<std::shared_ptr<Context>> contexts = contexts_using(caches);
+  const std::vector<std::shared_ptr<Context>> contexts = Context::all_alive();
   for (const auto& context : contexts) refuse_during_capture(*context);
   for (const auto& context : contexts) {
-    const ContextScope scope(context->handle());
+    const WorkScope scope(context->handle());
     caches.front()->count(&Counters::host_waits, nullptr);
     cu.ctx_synchronize();
   }

@@ -115,6 +115,11 @@ vram_stats sum_of_caches(Device& device) {
   }
   sum.reserved = gauge(sum.reserved.current, std::min(sum.reserved.peak, device.peak_reserved));
   sum.paused = gauge(sum.paused.current, device.peak_paused);
+  // The caches' peaks may have come at different times.
+  const uint64_t most = sum.reserved.peak + sum.paused.peak + sum.spilled.peak;
+  for (const auto& [name, member] : kGauges) {
+    sum.*member = gauge((sum.*member).current, std::min((sum.*member).peak, most));
+  }
   return sum;
 }
 

@@ -73,11 +73,18 @@ VmmProbe probe_vmm(int device) {
 
 void require_host_vmm(int device) {
   int is_supported = 0;
-  // A driver that is older than the attribute calls it an invalid value.
   if (!cu.device_get_attribute.unless(
           CUDA_ERROR_INVALID_VALUE, &is_supported,
-          CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device) ||
-      is_supported == 0) {
+          CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device)) {
+    // The driver is older than the attribute. Host handles came with that of the NUMA node.
+    int node = 0;
+    if (cu.device_get_attribute.unless(CUDA_ERROR_INVALID_VALUE, &node,
+                                       CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device)) {
+      is_supported =
+          device_attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device);
+    }
+  }
+  if (is_supported == 0) {
     fail(VRAM_ERROR_UNSUPPORTED,
          "option spill does not work on device {}: the device or its driver cannot map host "
          "memory with the virtual memory calls. Use spill:0",

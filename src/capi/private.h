@@ -22,8 +22,8 @@ VRAM_API vram_status vramp_never_cache(void* ptr);
 /* Frees a block whose work the caller has seen finish, on every stream. */
 VRAM_API vram_status vramp_free_finished(void* ptr);
 
-/* Gives back the idle memory whose work has finished. Never waits, and makes no call that could
- * spoil a capture. Takes VRAM_ALL_DEVICES. `released` may be NULL. */
+/* Gives back the idle memory whose work has finished. Only the driver may wait, in cuMemFree. It
+ * does nothing during an announced capture. Takes VRAM_ALL_DEVICES. `released` may be NULL. */
 VRAM_API vram_status vramp_release_idle(uint64_t* released, int device);
 
 /* Nonzero if `ptr` lies in memory that the library holds, live or not. Always 0 in a forked child.

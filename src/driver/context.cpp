@@ -24,6 +24,13 @@ int current_device() {
   return cu.ctx_get_device.unless(CUDA_ERROR_CONTEXT_IS_DESTROYED, &device) ? device : -1;
 }
 
+constinit std::mutex known_mutex;
+
+std::vector<std::shared_ptr<Context>>& known_contexts() {
+  static auto& known = *new std::vector<std::shared_ptr<Context>>;
+  return known;
+}
+
 }  // namespace
 
 // A dead context's handle may not be passed to the driver, not even to ask about it. Any address
@@ -68,9 +75,8 @@ bool Context::is_surely_alive() noexcept {
 }
 
 std::shared_ptr<Context> Context::of_handle(CUcontext handle) {
-  static constinit std::mutex mutex;
-  static auto& known = *new std::vector<std::shared_ptr<Context>>;
-  const std::lock_guard guard(mutex);
+  const std::lock_guard guard(known_mutex);
+  auto& known = known_contexts();
   for (const auto& context : known) {
     if (context->handle_ == handle && context->is_alive()) return context;
   }
@@ -89,6 +95,26 @@ std::shared_ptr<Context> Context::primary(int device) {
   std::shared_ptr<Context> context = of_handle(handle);
   if (!context->is_retained_.exchange(true)) std::move(release).Cancel();
   return context;
+}
+
+std::vector<std::shared_ptr<Context>> Context::all_alive() {
+  int count = 0;
+  cu.device_get_count(&count);
+  for (int device = 0; device < count; ++device) {
+    unsigned flags = 0;
+    int is_active = 0;
+    cu.primary_ctx_get_state(device, &flags, &is_active);
+    if (is_active == 0) continue;
+    CUcontext handle = nullptr;
+    cu.primary_ctx_retain(&handle, device);
+    const absl::Cleanup release = [&] { cu.primary_ctx_release.insist(device); };
+    of_handle(handle);
+  }
+  std::unique_lock guard(known_mutex);
+  std::vector<std::shared_ptr<Context>> contexts = known_contexts();
+  guard.unlock();
+  std::erase_if(contexts, [](const auto& context) { return !context->is_alive(); });
+  return contexts;
 }
 
 std::shared_ptr<Context> Context::current_on(int device) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "driver/driver.h"
 
@@ -23,6 +24,9 @@ class Context {
   // that has a context.
   static std::shared_ptr<Context> of_stream(CUstream stream,
                                             absl::FunctionRef<std::shared_ptr<Context>()> any);
+
+  // Those that any call has brought, and every primary context that is active. Creates none.
+  static std::vector<std::shared_ptr<Context>> all_alive();
 
   Context(CUcontext handle, int device);
   ~Context();

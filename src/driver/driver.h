@@ -71,6 +71,7 @@ struct DriverEntry {
   X(device_can_access_peer, cuDeviceCanAccessPeer, 4000)             \
   X(primary_ctx_retain, cuDevicePrimaryCtxRetain, 7000)              \
   X(primary_ctx_release, cuDevicePrimaryCtxRelease, 11000)           \
+  X(primary_ctx_get_state, cuDevicePrimaryCtxGetState, 7000)         \
   X(ctx_create, cuCtxCreate, 3020)                                   \
   X(ctx_destroy, cuCtxDestroy, 4000)                                 \
   X(ctx_get_current, cuCtxGetCurrent, 4000)                          \

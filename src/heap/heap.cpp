@@ -55,6 +55,15 @@ void Heap::allocate_whole(Block* block, uint64_t requested, Pool& owner) {
 void Heap::make_pending(Block* block, Pool& pool) {
   *store_.link_to(block->address) = block->next;
   unbook_live(block);
+  book_pending(block, pool);
+}
+
+void Heap::begin_pending(Block* block, Pool& pool) {
+  touch(block);
+  book_pending(block, pool);
+}
+
+void Heap::book_pending(Block* block, Pool& pool) {
   block->state = BlockState::kPending;
   block->pool = pool.id;
   pool.pending.current += block->size;

@@ -74,6 +74,8 @@ class Heap {
   bool try_free(uint64_t address, Pool& pool, uint64_t stamp);
   // Turns a live block into a pending one, booked to `pool`.
   void make_pending(Block* block, Pool& pool);
+  // Does the same for a claimed one.
+  void begin_pending(Block* block, Pool& pool);
   // Turns a pending block into a claimed one.
   void end_pending(Block* block);
 
@@ -134,6 +136,7 @@ class Heap {
   void untouch(const Block* block);
   void absorb_next(Block* block);
   void book_live(Block* block, uint64_t requested, Pool& owner);
+  void book_pending(Block* block, Pool& pool);
   void unbook_live(const Block* block);
   Block* file_cached(Block* block, Pool& pool, uint64_t stamp);
   void note_pinned() { usage_.peak_pinned = std::max(usage_.peak_pinned, usage_.pinned()); }

@@ -6,6 +6,7 @@
 
 #include "api/support/faults.h"
 #include "api/support/fixture.h"
+#include "api/support/pausing.h"
 #include "api/support/process.h"
 
 namespace vram::test {
@@ -139,6 +140,31 @@ TEST_P(EveryDriverCallFails, WithPeersAndStableBlocks) {
     ok(despite_faults([&] { return vram_copy(copy.ptr, stable.ptr, kMiB, peer.raw); }));
     copy.stamp = stable.stamp;
     release({before, stable, copy}, peer);
+    trim();
+  });
+}
+
+TEST_P(EveryDriverCallFails, InSpilling) {
+  sweep("capacity:8MiB", "spill:16MiB", [] {
+    const Stream stream = registered_stream();
+    release(allocate_many(2, 8 * kMiB, stream), stream);
+    trim();
+  });
+}
+
+using EveryDriverCallOnVmmFails = EveryDriverCallFails;
+INSTANTIATE_TEST_SUITE_P(, EveryDriverCallOnVmmFails, testing::ValuesIn(vmm_variants()),
+                         variant_name);
+
+TEST_P(EveryDriverCallOnVmmFails, InPausingAndResuming) {
+  sweep("", "max_handle:2MiB", [] {
+    const Stream stream = registered_stream();
+    ok(vram_tag_make_pausable("apart"));
+    const Block plain = allocate(1000, stream);
+    const Block tagged = under_tag("apart", [&] { return allocate(4 * kMiB, stream); });
+    ok(despite_faults([] { return try_to_pause(nullptr); }));
+    ok(despite_faults([] { return try_to_resume(nullptr); }));
+    release({plain, tagged}, stream);
     trim();
   });
 }

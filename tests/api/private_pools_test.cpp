@@ -31,6 +31,23 @@ TEST_P(PrivatePool, KeepsItsFreesForItsOwnRequestsUntilReleased) {
   require_nothing_leaks();
 }
 
+TEST_P(PrivatePool, VariedSizesOnABusyStreamDoNotSwellIt) {
+  start("bytes:off,capacity:4GiB");
+  const Stream stream = new_stream();
+  vram_pool* pool = new_pool();
+  for (size_t mebibytes = 64; mebibytes > 8; --mebibytes) {
+    const Block first = allocate_in(pool, mebibytes * kMiB / 2, stream);
+    release({first, allocate_in(pool, mebibytes * kMiB / 2, stream)}, stream);
+  }
+  EXPECT_EQ(stats().reserved.peak, 64 * kMiB);
+  // What the smaller blocks left over still awaits the stream.
+  const Stream other = new_stream();
+  release(allocate_in(pool, 16 * kMiB, other), other);
+  finish(other);
+  ok(vram_pool_release(pool));
+  require_nothing_leaks();
+}
+
 TEST_P(PrivatePool, OrdersReuseBetweenStreams) {
   start("capacity:64MiB");
   const Stream a = new_stream();

@@ -75,6 +75,12 @@ TEST_P(Random, WithRareLooksAtTheStatistics) { run_alone({.steps_between_checks 
 
 TEST_P(Random, WithAFailingDriver) { run_alone({.devices = 2, .faults = true}); }
 
+TEST_P(Random, WithTagsAndPauses) { run_alone({.devices = 2, .pauses = true}); }
+
+TEST_P(Random, WithPausesSpillAndAFailingDriver) {
+  run_alone({.faults = true, .pauses = true}, "spill:16MiB");
+}
+
 TEST_P(Random, InDebugMode) { run_alone({}, "guard:64,fill:on,delay_reuse:8MiB"); }
 
 TEST_P(Random, WithTheCacheOff) { run_alone({}, "cache:off"); }

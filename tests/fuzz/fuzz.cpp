@@ -30,8 +30,8 @@ std::string choose_options(Choices& choices) {
   constexpr std::array kBackends = {"vmm", "malloc", "vmm", "async"};
   constexpr std::array kHandles = {"2MiB", "8MiB", "32MiB"};
   constexpr std::array kModes = {
-      "", "", "", "", "", ",cache:off", ",guard:64,fill:on", ",delay_reuse:8MiB"};
-  std::string options = "debug:off,cache:on,backend:";
+      "", "", "", "", ",spill:16MiB", ",cache:off", ",guard:64,fill:on", ",delay_reuse:8MiB"};
+  std::string options = "debug:off,cache:on,spill:0,backend:";
   options += choices.among(kBackends);
   options += ",max_handle:";
   options += choices.among(kHandles);
@@ -58,6 +58,7 @@ void run(std::span<const uint8_t> input) {
   settings.devices = choices.one_in(4) ? kDevices : 1;
   settings.faults = choices.one_in(2);
   settings.steps_between_checks = choices.one_in(2) ? 1 : 32;
+  settings.pauses = choices.one_in(4);
   Shadow shadow(settings.devices);
   RandomProgram program(settings, shadow, choices);
   for (size_t i = 0; i < kMostSteps && !choices.exhausted(); ++i) program.step();

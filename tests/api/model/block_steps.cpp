@@ -2,6 +2,7 @@
 
 #include "api/model/random_program.h"
 #include "api/support/faults.h"
+#include "api/support/pausing.h"
 
 namespace vram::test {
 
@@ -27,6 +28,8 @@ size_t RandomProgram::choose_size() {
 std::optional<Block> RandomProgram::try_request(const vram_request& request,
                                                 const Stream& first_user) {
   const uint64_t reserved = sim_counts(request.device).physical_bytes;
+  std::optional<Tagged> scope;
+  if (const char* tag = choose_tag()) scope.emplace(tag);
   const std::optional<Block> block = try_allocate(request, first_user);
   if (!block) {
     ++tally_.refusals;

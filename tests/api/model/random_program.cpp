@@ -87,6 +87,7 @@ bool RandomProgram::reserved_is_physical() const {
 // exceed the room. Handles of one page can be counted from outside. Larger ones show as pinned.
 void RandomProgram::require_refusal_was_needed(const vram_request& request) {
   const std::string complaint = vram_last_error();
+  if (settings_.pauses || option("spill") != "0") return;
   if (!settings_.alone || driver_has_failed_ || capture_ || option("backend") != "vmm") return;
   const vram_stats figures = stats(request.device);
   const bool kept_for_graphs =
@@ -184,6 +185,7 @@ void RandomProgram::change_room() {
 }
 
 void RandomProgram::misuse() {
+  if (settings_.pauses) return pause_and_resume();
   if (held_.empty()) return;
   const Held& held = choices_.among(held_);
   CUstream stream = lanes_[choose_lane(held.device)].raw;

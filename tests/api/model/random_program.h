@@ -18,6 +18,7 @@ struct ProgramSettings {
   bool alone = true;
   bool graphs = true;  // captures and private pools
   bool faults = false;
+  bool pauses = false;  // pausable tags, and on vmm pausing and resuming
   // Reading statistics makes the allocator notice finished work. Rare checks leave that undone.
   size_t steps_between_checks = 1;
 };
@@ -91,6 +92,10 @@ class RandomProgram {
   std::optional<Block> try_request(const vram_request& request, const Stream& first_user);
   std::optional<size_t> choose_usable_block();
   void free_held(size_t index);
+
+  // pause_steps.cpp
+  const char* choose_tag();
+  void pause_and_resume();
 
   // graph_steps.cpp
   void begin_or_end_capture();

@@ -18,7 +18,9 @@ void Shadow::add(const Block& block, const vram_request& request) {
   require(start % std::max<size_t>(request.alignment, 512) == 0, "the block is aligned");
   require(info.base == block.ptr && info.device == request.device, "look-up finds the block");
   require_equal(info.requested, request.bytes, "the size found by look-up");
-  require_equal(info.flags, request.flags & VRAM_ALLOC_STABLE, "the flags found by look-up");
+  require_equal(info.flags & ~VRAM_BLOCK_SPILLED,
+                (request.flags & VRAM_ALLOC_STABLE) != 0 ? VRAM_BLOCK_STABLE : 0,
+                "the flags found by look-up");
   require(info.allocated >= info.requested, "rounding never shrinks a block");
 
   const std::lock_guard lock(mutex_);
@@ -55,7 +57,8 @@ void Shadow::reset_peaks() {
 void Shadow::require_consistent(const vram_stats& figures) {
   require_equal(figures.allocated.current + figures.cached.current + figures.pending.current +
                     figures.pooled.current,
-                figures.reserved.current, "the sum of the parts of reserved");
+                figures.reserved.current + figures.paused.current + figures.spilled.current,
+                "the sum of the parts");
   require(figures.requested.current <= figures.allocated.current, "requested <= allocated");
   require(figures.pinned.current <= figures.cached.current, "pinned <= cached");
   require(figures.fragmentation >= 0 && figures.fragmentation <= 1, "fragmentation is a share");
@@ -63,7 +66,8 @@ void Shadow::require_consistent(const vram_stats& figures) {
        {figures.requested, figures.allocated, figures.reserved, figures.cached, figures.pending,
         figures.pooled, figures.pinned}) {
     require(gauge.current <= gauge.peak, "no gauge is above its peak");
-    require(gauge.peak <= figures.reserved.peak, "no peak is above that of reserved");
+    require(gauge.peak <= figures.reserved.peak + figures.paused.peak + figures.spilled.peak,
+            "no peak is above that of all the memory");
   }
 }
 
