@@ -53,4 +53,14 @@ std::vector<SurveyedBlock> survey(Device& device) {
   return blocks;
 }
 
+std::vector<SurveyedBlock> last_survey(Device& device) {
+  std::vector<SurveyedBlock> blocks;
+  for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
+    if (&cache->device != &device) continue;
+    const SpinGuard guard(cache->lock);
+    if (cache->context != nullptr) add_blocks(*cache, blocks);
+  }
+  return blocks;
+}
+
 }  // namespace vram

@@ -21,5 +21,7 @@ struct SurveyedBlock {
 };
 
 std::vector<SurveyedBlock> survey(Device& device);
+// The same with no driver call, so with the blocks of a context whose death has not been noticed.
+std::vector<SurveyedBlock> last_survey(Device& device);
 
 }  // namespace vram

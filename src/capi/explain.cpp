@@ -75,8 +75,9 @@ vram_status vram_describe(const char** out, vram_format format) {
 
 vram_status vram_dump(const char* path, vram_format format) {
   return guarded([&] {
-    explain::replace_file(not_null(path, "path"),
-                          [&](explain::TextSink out) { explain::write_format(format, out); });
+    explain::replace_file(not_null(path, "path"), [&](explain::TextSink out) {
+      explain::write_format(format, out, explain::encoding_for(path));
+    });
   });
 }
 

@@ -1,5 +1,6 @@
 #include "cli/doctor_command.h"
 
+#include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "cli/output.h"
@@ -33,10 +34,13 @@ struct DeviceFacts {
   std::string backend_reason;
   uint64_t limit_bytes = 0;
   uint64_t page_bytes = 0;
+  std::string summary;  // as vram_describe gives these two
+  std::string breakdown;
   std::string problem;
 
   auto members() {
-    return std::tie(name, total_bytes, backend, backend_reason, limit_bytes, page_bytes, problem);
+    return std::tie(name, total_bytes, backend, backend_reason, limit_bytes, page_bytes, summary,
+                    breakdown, problem);
   }
 };
 
@@ -53,9 +57,17 @@ struct Diagnosis {
   }
 };
 
+std::string described(vram_format format) {
+  const char* text = nullptr;
+  check(vram_describe(&text, format));
+  return text;
+}
+
 DeviceFacts examine_device(const replay::GpuChoice& choice, int device) {
   DeviceFacts facts;
   try {
+    // Those files hold a job's results, which the self-test must not replace.
+    check(vram_configure("failure_file:,record_file:,stats_file:"));
     const replay::Driver driver(choice);
     facts.name = driver.device_name(device);
     facts.total_bytes = driver.device_bytes(device);
@@ -66,6 +78,8 @@ DeviceFacts examine_device(const replay::GpuChoice& choice, int device) {
     facts.backend_reason = info.backend_reason;
     facts.limit_bytes = info.limit_bytes;
     facts.page_bytes = info.page_bytes;
+    facts.summary = described(VRAM_FORMAT_SUMMARY);
+    facts.breakdown = described(VRAM_FORMAT_BREAKDOWN);
     self_test(gpu);
   } catch (const std::runtime_error& error) {
     facts.problem = error.what();
@@ -81,6 +95,8 @@ void read_options(Diagnosis& diagnosis) {
     }
     diagnosis.options.emplace_back(name, value);
   }
+  // This finds the files that could not be written.
+  if (vram_configure("") != VRAM_OK) diagnosis.add_problem(ExitCode::kBadInput, vram_last_error());
 }
 
 // Each part runs in a child, so that a driver that crashes is one more thing to report.
@@ -144,6 +160,17 @@ void print_as_table(const Diagnosis& diagnosis) {
     print_row("  " + name, value.empty() ? "(none)" : value);
   }
   for (const std::string& problem : diagnosis.problems) print_row("problem", problem);
+  for (const DeviceFacts& device : diagnosis.devices) {
+    if (!device.summary.empty()) std::printf("\n%s", device.summary.c_str());
+  }
+}
+
+Json breakdown_json(const DeviceFacts& device) {
+  if (device.breakdown.empty()) return nullptr;
+  const Json all = Json::parse(device.breakdown);
+  Json breakdown = all.at("devices").at(0);  // the child used only this one
+  breakdown["host_resident_bytes"] = all.at("host_resident_bytes");
+  return breakdown;
 }
 
 void print_as_json(const Diagnosis& diagnosis) {
@@ -165,6 +192,7 @@ void print_as_json(const Diagnosis& diagnosis) {
                                {"backend_reason", once_started(device.backend_reason)},
                                {"limit_bytes", once_started(device.limit_bytes)},
                                {"page_bytes", once_started(device.page_bytes)},
+                               {"breakdown", breakdown_json(device)},
                                {"self_test_passed", device.problem.empty()}});
   }
   for (const auto& [name, value] : diagnosis.options) json["options"][name] = value;

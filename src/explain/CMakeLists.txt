@@ -3,7 +3,8 @@ vramalloc_add_layer(vram_observe
   call_stack.cpp escape.cpp ledger.cpp observe.cpp output_file.cpp process.cpp recording.cpp)
 
 vramalloc_add_layer(vram_explain
-  breakdown.cpp cause.cpp chrome_trace.cpp formats.cpp holders.cpp nvml.cpp shortage.cpp
-  snapshot.cpp stats_text.cpp summary.cpp symbols.cpp ../capi/explain.cpp)
+  breakdown.cpp cause.cpp chrome_trace.cpp formats.cpp holders.cpp moment.cpp nvml.cpp
+  shortage.cpp snapshot.cpp stats_text.cpp summary.cpp symbols.cpp tree_writer.cpp
+  ../capi/explain.cpp)
 # Mostly text, which would take longer to optimise than it ever takes to run.
 target_compile_options(vram_explain PRIVATE $<$<NOT:$<CONFIG:Debug,Quick>>:-Og>)

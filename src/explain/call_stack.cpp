@@ -69,6 +69,15 @@ bool is_ours(const Symbol& symbol) {
          symbol.function.starts_with("vramalloc::");
 }
 
+// A program may hold the CUDA runtime itself. Every request would be blamed on cudaMalloc.
+bool is_cudas(const Symbol& symbol) {
+  const std::string_view module = base_name(symbol.module);
+  const auto is_named = [&](const char* start) { return symbol.function.starts_with(start); };
+  return module.starts_with("libcuda.") || module.starts_with("libcudart.") ||
+         is_named("cudaMalloc") || is_named("cudaError cudaMalloc") ||
+         is_named("libcudart_static") || is_named("__cudart");
+}
+
 bool is_in_a_package(const Frame& frame) {
   const auto has = [&](const char* part) { return frame.file.find(part) != std::string::npos; };
   return has("/site-packages/") || has("/dist-packages/") || has("/python/vramalloc/");
@@ -123,9 +132,9 @@ const std::string& StackReader::call_site_of(const CallStack& stack) {
   }
   for (const uintptr_t address : native) {
     const Symbol& symbol = symbols_.of_return_address(address);
-    if (is_ours(symbol)) continue;
-    return site =
-               formatted("{} ({}+{:#x})", symbol.function, base_name(symbol.module), symbol.offset);
+    if (is_ours(symbol) || is_cudas(symbol)) continue;
+    const std::string place = formatted("{}+{:#x}", base_name(symbol.module), symbol.offset);
+    return site = symbol.function.starts_with("0x") ? place : symbol.function + " (" + place + ")";
   }
   return site;
 }

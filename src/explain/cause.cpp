@@ -6,13 +6,15 @@ namespace vram::explain {
 namespace {
 
 Cause live_data(const Situation& s) {
-  return {formatted("Live blocks fill the device: the program is using {} of its {}",
-                    readable_size(s.memory.live()), readable_size(s.memory.parts.total)),
-          s.options.spill == 0
-              ? "free some blocks or ask for less, as with a smaller batch. To get past a brief "
-                "peak, the option spill:SIZE uses host memory"
-              : formatted("free some blocks, ask for less, or raise the spill option from {}",
-                          readable_size(s.options.spill))};
+  return {
+      formatted("Live blocks leave too little: the program is using {} of the {} that it can have",
+                readable_size(s.memory.live()),
+                readable_size(s.memory.reserved() + s.room.available)),
+      s.options.spill == 0
+          ? "free some blocks or ask for less, as with a smaller batch. To get past a brief "
+            "peak, the option spill:SIZE uses host memory"
+          : formatted("free some blocks, ask for less, or raise the spill option from {}",
+                      readable_size(s.options.spill))};
 }
 
 Cause too_large(uint64_t most) {
@@ -52,19 +54,39 @@ Cause crowded_device(const Situation& s, uint64_t need, uint64_t obtainable) {
           "device"};
 }
 
-Cause options_in_the_way(const Situation& s, uint64_t need) {
-  const uint64_t beside_headroom = saturating_sub(s.total, s.options.headroom.of(s.total));
-  if (!s.options.headroom.is_set() || (s.limit < beside_headroom && need > s.limit)) {
-    const bool is_option = s.options.limit.is_set() && s.options.limit.of(s.total) == s.limit;
-    return {formatted("The limit {} allows only {}, and live blocks take {} of that",
-                      is_option ? "option" : "that the program set", readable_size(s.limit),
-                      readable_size(s.memory.live())),
-            formatted("raise the limit to {} or more, or free some blocks",
-                      exact_size(round_up(need, 2 * kMiB)))};
+// What would be reserved with `more`, of which only whole pages are of use.
+uint64_t ceiling_with(const Situation& s, uint64_t more) {
+  return s.memory.reserved() + round_down(more, s.page);
+}
+
+Cause the_limit(const Situation& s) {
+  const bool is_option = s.options.limit.is_set() && s.options.limit.of(s.total) == s.limit;
+  const uint64_t enough = s.memory.reserved() - s.movable() + round_up(s.bytes, s.page);
+  return {formatted("The limit {} allows only {}, and live blocks take {} of that",
+                    is_option ? "option" : "that the program set", readable_size(s.limit),
+                    readable_size(s.memory.live())),
+          formatted("raise the limit to {} or more, or free some blocks",
+                    exact_size(round_up(enough, s.page)))};
+}
+
+// Live blocks and the request would not fit even with all else of ours given back.
+Cause lack_of_room(const Situation& s, uint64_t need) {
+  const uint64_t headroom = s.options.headroom.of(s.total);
+  if (s.limit < saturating_sub(s.total, headroom) &&
+      need > ceiling_with(s, saturating_sub(s.limit, s.memory.reserved()))) {
+    return the_limit(s);
   }
-  return {
-      formatted("The headroom option keeps {} free", readable_size(s.options.headroom.of(s.total))),
-      "lower the headroom, or free some blocks"};
+  const uint64_t obtainable = ceiling_with(s, s.room.device_free);
+  if (need > obtainable || headroom + s.room.promised == 0) {
+    return crowded_device(s, need, obtainable);
+  }
+  if (s.room.promised > headroom) {
+    return {formatted("Other processes are guaranteed {} of what is free",
+                      readable_size(s.room.promised)),
+            "lower their guarantee option, or free some blocks"};
+  }
+  return {formatted("The headroom option keeps {} free", readable_size(headroom)),
+          "lower the headroom, or free some blocks"};
 }
 
 Cause pending_frees(const Breakdown& memory) {
@@ -96,15 +118,11 @@ Cause fragmentation(const Situation& s) {
 
 Cause cause_of(const Situation& s) {
   const vram_breakdown& parts = s.memory.parts;
-  const uint64_t obtainable = s.memory.reserved() + s.room.device_free;
-  const uint64_t ceiling = s.memory.reserved() + s.room.available;
+  const uint64_t ceiling = ceiling_with(s, s.room.available);
   uint64_t need = s.memory.live() + s.bytes;
   if (s.bytes > s.total) return too_large(s.total);
   if (need > s.total) return live_data(s);
-  if (need > ceiling && s.room.allowed >= s.room.device_free) {
-    return crowded_device(s, need, obtainable);
-  }
-  if (need > ceiling) return options_in_the_way(s, need);
+  if (need > ceiling) return lack_of_room(s, need);
 
   if ((need += parts.pooled) > ceiling) {
     return {formatted("Graphs and private pools keep {} that nothing else may use",
@@ -119,8 +137,8 @@ Cause cause_of(const Situation& s) {
                       readable_size(parts.cached)),
             "call vram_trim before the capture begins"};
   }
-  return {formatted("The driver refused, though {} should be left: it needs whole pages and some "
-                    "for itself, or another process was quicker",
+  return {formatted("The driver refused, though {} should be left: it needs some for itself, "
+                    "or another process was quicker",
                     readable_size(ceiling - (need - s.bytes) - s.memory.stats.pinned.current)),
           "ask for a little less, or try again"};
 }

@@ -10,7 +10,7 @@
 namespace vram::explain {
 
 struct Situation {
-  uint64_t bytes = 0;
+  uint64_t bytes = 0;  // with any guard bytes
   Breakdown memory;
   Room room;
   uint64_t total = 0;  // as CUDA gives it, without the driver's reserve
@@ -18,6 +18,12 @@ struct Situation {
   const Options& options;
   bool is_capturing = false;
   bool can_move_pages = false;
+  uint64_t page = 1;
+
+  // The cached bytes that could be moved or given back.
+  uint64_t movable() const {
+    return saturating_sub(memory.parts.cached, memory.stats.pinned.current);
+  }
 };
 
 struct Cause {

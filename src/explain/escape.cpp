@@ -64,8 +64,10 @@ std::string double_quoted(std::string_view text, std::string_view special, char 
 
 std::string printable(std::string_view text) { return as_utf8(text, false); }
 
+std::string valid_utf8(std::string_view text) { return as_utf8(text, true); }
+
 std::string json_string(std::string_view text) {
-  return double_quoted(as_utf8(text, true), "\"\\", '\\');
+  return double_quoted(valid_utf8(text), "\"\\", '\\');
 }
 
 std::string prometheus_label(std::string_view text) {

@@ -24,7 +24,7 @@ struct Event {
   uint64_t time_us = 0;              // since 1970, and never going back
   uint64_t requested_after = 0;      // on the device
   uint64_t reserved_after = 0;
-  uint64_t device_free = 0;  // at a failure
+  uint64_t device_free = 0;  // at a failure: what more could have been reserved
 };
 
 }  // namespace vram::explain

@@ -13,10 +13,15 @@ namespace {
 // The cache of a dead context would otherwise be described as if it were alive.
 void notice_dead_contexts() {
   if (!is_cuda_usable()) return;
-  for_each_device(VRAM_ALL_DEVICES, [](Device& device) {
-    const std::lock_guard device_guard(device.mutex);
-    for_each_open_cache(device, [](Cache&) {});
-  });
+  try {
+    for_each_device(VRAM_ALL_DEVICES, [](Device& device) {
+      const std::lock_guard device_guard(device.mutex);
+      for_each_open_cache(device, [](Cache&) {});
+    });
+  } catch (const Error&) {
+    // The history is wanted most when a kernel has just faulted.
+    if (is_cuda_usable()) throw;
+  }
 }
 
 // Runs after the program's static destructors, whose frees therefore count.
@@ -70,7 +75,7 @@ vram_stats stats_of(const DeviceInUse& device) {
   return is_cuda_usable() ? device_stats(*device.device) : last_stats(*device.device);
 }
 
-void write_format(vram_format format, TextSink out) {
+void write_format(vram_format format, TextSink out, Encoding encoding) {
   unsigned number = 0;
   std::memcpy(&number, &format, sizeof number);  // C callers may pass any value
   if (number > VRAM_FORMAT_CHROME_TRACE) {
@@ -89,7 +94,7 @@ void write_format(vram_format format, TextSink out) {
     case VRAM_FORMAT_PROMETHEUS:
       return write_prometheus(out);
     case VRAM_FORMAT_SNAPSHOT:
-      return write_snapshot(out, nullptr);
+      return write_snapshot(out, encoding, nullptr);
     case VRAM_FORMAT_CHROME_TRACE:
       return write_chrome_trace(out);
   }

@@ -8,11 +8,12 @@
 
 #include "allocator/cache.h"
 #include "explain/ledger.h"
-#include "explain/output_file.h"
+#include "explain/tree_writer.h"
 
 namespace vram::explain {
 
-void write_format(vram_format format, TextSink out);
+// `encoding` matters only to a snapshot.
+void write_format(vram_format format, TextSink out, Encoding encoding = Encoding::kJson);
 
 // A device that the allocator serves, or on which the preload has seen blocks.
 struct DeviceInUse {
@@ -44,7 +45,7 @@ struct Failure {
 };
 
 // `failure` may be null.
-void write_snapshot(TextSink out, const Failure* failure);
+void write_snapshot(TextSink out, Encoding encoding, const Failure* failure);
 
 // "[a,b,c]".
 template <typename Items, typename ToJson>

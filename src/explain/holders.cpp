@@ -21,7 +21,7 @@ struct Holding {
 using Origin = std::tuple<const Tag*, const CallStack*, uint64_t>;
 
 std::map<Origin, Holding> holdings_by_origin(Device& device) {
-  const std::vector<SurveyedBlock> blocks = survey(device);
+  const std::vector<SurveyedBlock> blocks = last_survey(device);
   std::map<Origin, Holding> holdings;
   with_ledger([&](const Ledger& ledger) {
     for (const SurveyedBlock& block : blocks) {

@@ -9,6 +9,7 @@
 
 #include "allocator/registry.h"
 #include "base/error.h"
+#include "base/gate.h"
 #include "base/log.h"
 
 namespace vram::explain {
@@ -27,6 +28,8 @@ struct GuardedLedger {
 
 // Never deleted, for static destructors free blocks.
 constinit std::atomic<GuardedLedger*> the_ledger{nullptr};
+constinit std::atomic<bool> knows_blocks{false};
+constinit std::atomic<bool> is_behind{false};
 constinit GuardedLedger* parents_ledger = nullptr;
 
 // Another thread may have been in the middle of the parent's, and its recording is not the child's.
@@ -34,6 +37,7 @@ constinit GuardedLedger* parents_ledger = nullptr;
 [[gnu::constructor]] void start_afresh_in_children() {
   pthread_atfork(nullptr, nullptr, [] {
     if (the_ledger != nullptr) parents_ledger = the_ledger.exchange(nullptr);
+    is_behind = true;
   });
 }
 
@@ -48,11 +52,18 @@ void with_ledger(absl::FunctionRef<void(Ledger&)> use) {
   if (guarded == nullptr) {
     auto fresh = std::make_unique<GuardedLedger>();
     if (parents_ledger != nullptr) fresh->ledger.follow(parents_ledger->ledger.options());
+    if (gate::has(gate::kWatched)) fresh->ledger.keep_every_block();
     if (the_ledger.compare_exchange_strong(guarded, fresh.get())) guarded = fresh.release();
   }
   const std::lock_guard guard(guarded->mutex);
   use(guarded->ledger);
+  knows_blocks.store(!guarded->ledger.blocks().empty(), std::memory_order_relaxed);
+  is_behind.store(guarded->ledger.is_behind(), std::memory_order_relaxed);
 }
+
+bool may_be_behind() { return is_behind.load(std::memory_order_relaxed); }
+
+bool may_know_blocks() { return knows_blocks.load(std::memory_order_relaxed); }
 
 void Ledger::follow(const std::shared_ptr<const Options>& options) {
   if (options->record_file != options_->record_file) {
@@ -166,7 +177,8 @@ void Ledger::add_event(const Event& event) {
     if (history_.size() == options_->history) history_.pop_front();
     history_.push_back(event);
   }
-  write(event);
+  // Catching up will write the blocks as they are by then.
+  if (!recording_is_behind_) write(event);
 }
 
 void Ledger::write(const Event& event) {

@@ -125,4 +125,8 @@ class Ledger {
 // holds it already, as when a signal handler calls exit.
 void with_ledger(absl::FunctionRef<void(Ledger&)> use);
 
+// These need no lock.
+bool may_be_behind();
+bool may_know_blocks();
+
 }  // namespace vram::explain

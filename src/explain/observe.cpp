@@ -17,7 +17,6 @@ namespace {
 
 // Copies of what the ledger knows, for the work that is done before its lock is taken.
 constinit std::atomic<bool> takes_stacks{false};
-constinit std::atomic<bool> is_ledger_behind{false};
 constinit std::atomic<bool> wants_stats_file{false};
 
 struct LastFree {
@@ -25,6 +24,9 @@ struct LastFree {
   KnownBlock block;
 };
 constinit thread_local LastFree last_free;
+
+// Then untagged blocks are of no interest.
+bool is_only_tagged() { return !gate::has(gate::kRecorded | gate::kWatched); }
 
 // Only a lack of host memory gets here, and the program's call must not fail for its history.
 void observing(absl::FunctionRef<void()> work) noexcept {
@@ -39,20 +41,17 @@ void observing(absl::FunctionRef<void()> work) noexcept {
 
 // `newborn` is a block that the caller is about to report.
 void catch_up(uint64_t newborn = 0) {
-  if (!is_ledger_behind) return;
+  if (!may_be_behind()) return;
   KnownBlocks live;
   for (Device* device : devices) {
     if (device == nullptr) continue;
-    for (const SurveyedBlock& block : survey(*device)) {
+    for (const SurveyedBlock& block : last_survey(*device)) {
       if (block.state != BlockState::kLive || block.address == newborn) continue;
       live[block.address] = {block.requested, stream_number(block.stream), nullptr, nullptr,
                              device->ordinal};
     }
   }
-  with_ledger([&](Ledger& ledger) {
-    ledger.catch_up(live);
-    is_ledger_behind = false;
-  });
+  with_ledger([&](Ledger& ledger) { ledger.catch_up(live); });
 }
 
 void add_to_ledger(uint64_t address, KnownBlock block) {
@@ -125,7 +124,6 @@ void follow(const Options& options) noexcept {
       }
       last_given() = options;
       ledger.follow(resolved);
-      is_ledger_behind = ledger.is_behind();
       wants_stats_file = !options.stats_file.empty();
       takes_stacks = options.history != 0 && options.stacks;
     });
@@ -147,6 +145,7 @@ uint64_t stream_number(CUstream stream) {
 }
 
 void note_allocation(uint64_t address, uint64_t bytes, int device, CUstream stream) noexcept {
+  if (current_tag() == nullptr && is_only_tagged()) return;
   observing([&] { add_to_ledger(address, {bytes, stream_number(stream), {}, {}, device}); });
 }
 
@@ -155,10 +154,7 @@ void note_foreign_allocation(uint64_t address, uint64_t bytes, int device,
   observing([&] {
     // Only the ledger can know the peak of both kinds of block together.
     if (!gate::has(gate::kWatched)) {
-      with_ledger([](Ledger& ledger) {
-        ledger.keep_every_block();
-        is_ledger_behind = ledger.is_behind();
-      });
+      with_ledger([](Ledger& ledger) { ledger.keep_every_block(); });
       gate::raise(gate::kWatched);
     }
     add_to_ledger(address, {bytes, stream_number(stream), {}, {}, device, false});
@@ -169,6 +165,7 @@ bool is_anyone_listening() { return gate::has(gate::kObserved) || wants_stats_fi
 
 void note_free(uint64_t address, CUstream stream) noexcept {
   last_free = {};
+  if (is_only_tagged() && !may_know_blocks()) return;
   observing([&] {
     catch_up();
     with_ledger([&](Ledger& ledger) {
@@ -186,6 +183,7 @@ void note_free_failed(uint64_t address) noexcept {
 }
 
 void note_use(uint64_t address, CUstream stream) noexcept {
+  if (is_only_tagged()) return;
   observing([&] {
     catch_up();
     with_ledger([&](Ledger& ledger) { ledger.use(address, stream_number(stream)); });

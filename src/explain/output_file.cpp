@@ -41,18 +41,19 @@ bool is_a_stream(const std::string& path) {
 bool is_a_siblings_work(int descriptor) {
   std::array<char, 256> start{};
   struct stat facts {};
-  if (pread(descriptor, start.data(), start.size() - 1, 0) <= 0 || fstat(descriptor, &facts) != 0) {
-    return false;
-  }
+  const ssize_t count = pread(descriptor, start.data(), start.size(), 0);
+  if (count <= 0 || fstat(descriptor, &facts) != 0) return false;
   const auto says = [&](const std::string& text) {
-    return std::string_view(start.data()).find(text) != std::string_view::npos;
+    return std::string_view(start.data(), count).find(text) != std::string_view::npos;
   };
   if (says(identity_comments()) || says(identity_json())) return false;
   const auto written = std::chrono::system_clock::from_time_t(facts.st_mtim.tv_sec) +
                        std::chrono::nanoseconds(facts.st_mtim.tv_nsec);
-  // Ranks on other machines, or with options of their own, have other names for the job.
-  if (written > load_time()) return says("# job: ") || says(R"("job":")");
-  return says(formatted("# job: {}\n", job_name())) || says(formatted(R"("job":"{}")", job_name()));
+  // Ranks that were started apart have other names for the job.
+  if (written > load_time()) return says("job");
+  const std::string job = job_name();
+  const std::string pickled_size = {static_cast<char>(job.size()), '\0', '\0', '\0'};
+  return says("# job: " + job + "\n") || says(R"("job":")" + job + '"') || says(pickled_size + job);
 }
 
 // A reader that has gone must not end the program.

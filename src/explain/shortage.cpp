@@ -32,14 +32,19 @@ CacheFacts facts_of(Cache& cache) {
                    cache.backend->page()};
   cache.heap.for_each_cache_pool([&](const Pool& pool) {
     pool.for_each_idle([&](const Block* block) {
-      const uint64_t usable = block->arena == Arena::kSmall ? kLargestSmallBlock : block->size;
-      facts.largest_idle = std::max(facts.largest_idle, std::min(block->size, usable));
+      // A request goes only to the arena of its own size.
+      const uint64_t usable =
+          block->arena == Arena::kSmall ? std::min(block->size, kLargestSmallBlock) : block->size;
+      if (arena_for(usable) == block->arena) {
+        facts.largest_idle = std::max(facts.largest_idle, usable);
+      }
     });
   });
   return facts;
 }
 
-std::string own_figures(const Breakdown& memory) {
+std::string own_figures(const Situation& s) {
+  const Breakdown& memory = s.memory;
   const vram_stats& stats = memory.stats;
   std::string text = formatted(
       "  vramalloc holds {}: {} live, {} pending, {} for graphs, {} cached ({} of it pinned)",
@@ -47,6 +52,7 @@ std::string own_figures(const Breakdown& memory) {
       readable_size(memory.parts.pending), readable_size(memory.parts.pooled),
       readable_size(memory.parts.cached), readable_size(stats.pinned.current));
   if (stats.spilled.current != 0) text += "; " + readable_size(stats.spilled.current) + " spilled";
+  if (s.limit < s.total) text += "; it may hold " + readable_size(s.limit);
   return text + ".\n";
 }
 
@@ -80,13 +86,12 @@ std::string holder_lines(Device& device) {
 }
 
 std::string what_would_fit(const Situation& s, const CacheFacts& cache) {
-  const uint64_t movable =
-      s.is_capturing ? 0 : saturating_sub(s.memory.parts.cached, s.memory.stats.pinned.current);
+  const uint64_t movable = s.is_capturing ? 0 : s.movable();
   const uint64_t largest = saturating_sub(
       std::max(cache.largest_idle, round_down(s.room.available + movable, cache.page)),
       s.options.guard);
   // Then the books do not know what the driver will give.
-  if (largest >= s.bytes) return {};
+  if (largest + s.options.guard >= s.bytes) return {};
   if (largest == 0) return "  Would fit now: nothing.\n";
   return formatted("  Would fit now: {} ({} bytes) in one block.\n", readable_size(largest),
                    largest);
@@ -101,7 +106,7 @@ std::string save_first_failure(const Failure& failure) {
   if (pattern.empty()) return {};
   try {
     OutputFile file = OutputFile::claim(pattern);
-    file.write_all([&](TextSink out) { write_snapshot(out, &failure); });
+    file.write_all([&](TextSink out) { write_snapshot(out, encoding_for(file.path()), &failure); });
     return formatted("\n  A snapshot for 'vramalloc report' is in {}.", in_quotes(file.path()));
   } catch (const std::exception& error) {
     return formatted("\n  There is no snapshot: {}.", error.what());
@@ -129,18 +134,19 @@ Failure real_shortage(const Shortage& shortage) {
   }
   const std::shared_ptr<const Options> options = current_options();
   const WorkScope scope(cache.context->handle());
-  const Situation s{shortage.bytes,
+  const Situation s{shortage.bytes + options->guard,
                     breakdown_of(device, last_stats(device)),
                     device.budget.room(*options),
                     device.budget.total(),
                     device.budget.limit(*options),
                     *options,
                     shortage.is_capturing,
-                    cache.can_move_pages};
+                    cache.can_move_pages,
+                    cache.page};
   const Cause cause = cause_of(s);
-  return {.event = {.device_free = s.room.device_free},
+  return {.event = {.device_free = s.room.available},
           .message = formatted("{} {}.\n{}{}{}{}  What to do: {}.", headline(shortage), cause.what,
-                               own_figures(s.memory), other_figures(s.memory), holder_lines(device),
+                               own_figures(s), other_figures(s.memory), holder_lines(device),
                                what_would_fit(s, cache), cause.remedy)};
 }
 

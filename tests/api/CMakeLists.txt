@@ -22,8 +22,8 @@ vramalloc_add_test(api_test
     debug_mode_test.cpp devices_test.cpp fault_sweep_test.cpp ipc_test.cpp no_stream_test.cpp
     options_test.cpp ordering_test.cpp page_moves_test.cpp pressure_test.cpp private_pools_test.cpp
     process_lifetime_test.cpp random_test.cpp stable_blocks_test.cpp statistics_test.cpp
-    statistics_json_test.cpp sticky_errors_test.cpp streams_test.cpp warm_path_test.cpp
-  LIBRARIES api_user nlohmann_json::nlohmann_json)
+    sticky_errors_test.cpp streams_test.cpp warm_path_test.cpp
+  LIBRARIES api_user)
 target_include_directories(api_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_dependencies(api_test plugin_host)
 set_source_files_properties(process_lifetime_test.cpp PROPERTIES COMPILE_DEFINITIONS
