@@ -40,7 +40,9 @@ def _compile(output: Path, *arguments: str | Path) -> None:
     includes.append(PACKAGES / "triton/backends/nvidia/include")
     flags = ["-shared", "-fPIC", "-Wall", "-Werror", "-Wno-deprecated-declarations"]
     flags += [f"-isystem{folder}" for folder in includes]
-    subprocess.run(["cc", *flags, f"-Wl,-soname,{output.name}", "-o", output, *arguments], check=True)
+    subprocess.run(
+        ["cc", *flags, f"-Wl,-soname,{output.name}", "-o", output, *arguments], check=True
+    )
 
 
 def _stand_ins(build: Path) -> list[Path]:

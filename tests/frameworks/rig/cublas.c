@@ -9,7 +9,8 @@ static char any_object;
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   static char handles[1 << 16]; /* PyTorch keeps a workspace for each distinct handle */
   static unsigned made;
-  *handle = (cublasHandle_t)&handles[__atomic_fetch_add(&made, 1, __ATOMIC_RELAXED) % sizeof handles];
+  *handle =
+      (cublasHandle_t)&handles[__atomic_fetch_add(&made, 1, __ATOMIC_RELAXED) % sizeof handles];
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -25,7 +26,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
                                               cublasLtMatmulPreference_t preference, int wanted,
-                                              cublasLtMatmulHeuristicResult_t results[], int* found) {
+                                              cublasLtMatmulHeuristicResult_t results[],
+                                              int* found) {
   memset(results, 0, sizeof *results);
   *found = 1;
   return CUBLAS_STATUS_SUCCESS;

@@ -28,4 +28,4 @@ nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t* bytes) GIVE(bytes, siz
 nvrtcResult nvrtcGetPTX(nvrtcProgram program, char* out) COPY(out, image)
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* bytes) GIVE(bytes, 1)
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char* out) COPY(out, "")
-/* clang-format on */
+    /* clang-format on */

@@ -1,0 +1,112 @@
+"""Puts PyTorch's CUDA tensors on vramalloc. Importing this does not import PyTorch."""
+
+import ctypes
+import os
+import threading
+import warnings
+from functools import cache
+from typing import TYPE_CHECKING
+
+from vramalloc._errors import Error
+from vramalloc.torch import _build, _pluggable
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["enable", "stable_pool"]
+
+_UNSUPPORTED = "VRAM_ERROR_UNSUPPORTED"
+_TOO_LATE = (
+    "PyTorch has already started CUDA, so its allocator cannot be replaced. Move "
+    "vramalloc.torch.enable() above the first use of the GPU, imports that use it included, or "
+    "start the program with `vramalloc run --torch`"
+)
+_REGISTER_EVERYTHING = (
+    "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+    "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+)
+
+_lock = threading.RLock()
+_adapter: ctypes.CDLL | None = None
+_why_no_adapter: str | None = None
+
+
+def _check_replaceable() -> None:
+    import torch
+
+    if torch.version.cuda is None:
+        raise Error(f"PyTorch {torch.__version__} was not built for CUDA", _UNSUPPORTED)
+    if torch.cuda.is_initialized():
+        raise Error(_TOO_LATE, _UNSUPPORTED)
+    backend = torch.cuda.get_allocator_backend()
+    if backend != "native":
+        raise Error(
+            f"PyTorch is set to use the {backend} allocator. Take `backend` out of "
+            "PYTORCH_CUDA_ALLOC_CONF and PYTORCH_ALLOC_CONF, and do not call "
+            "change_current_allocator",
+            _UNSUPPORTED,
+        )
+    for name in _REGISTER_EVERYTHING:
+        if os.environ.get(name, "").strip().lower() in ("1", "y", "yes", "t", "true"):
+            raise Error(
+                f"{name} has NCCL register all memory, but vramalloc moves idle pages. Unset it, "
+                "and register a vramalloc.torch.stable_pool()",
+                _UNSUPPORTED,
+            )
+
+
+def enable(*, fallback: bool = True) -> None:
+    """Makes vramalloc PyTorch's CUDA allocator. Call it before CUDA starts; it does not start it.
+
+    The first call for a release of PyTorch compiles an adapter, and caches it. Where that cannot be
+    done, it warns and uses PyTorch's pluggable allocator, which lacks statistics and graphs; with
+    `fallback=False` it raises instead. A second call does nothing.
+    """
+    global _adapter, _why_no_adapter
+    # Before the lock: under `vramalloc run --torch` this import calls us.
+    import torch  # noqa: F401
+
+    with _lock:
+        if _adapter is not None:
+            return
+        if _why_no_adapter is not None:
+            if not fallback:
+                raise Error(_why_no_adapter, _UNSUPPORTED)
+            return
+        _check_replaceable()
+        try:
+            adapter = _build.load_adapter()
+        except _build.NoAdapterError as error:
+            if not fallback:
+                raise Error(str(error), _UNSUPPORTED) from None
+            _pluggable.install()
+            _why_no_adapter = str(error)
+            warnings.warn(f"vramalloc: {error}. {_pluggable.LOSSES}", RuntimeWarning, stacklevel=2)
+            return
+        if not adapter.vram_torch_install():
+            raise Error(_TOO_LATE, _UNSUPPORTED)
+        _adapter = adapter
+
+
+@cache  # it must outlive its pools
+def _stable_source() -> "torch.cuda.CUDAPluggableAllocator":
+    import torch
+
+    if _adapter is None:
+        reason = _why_no_adapter or "vramalloc.torch.enable() has not been called"
+        raise Error(f"a stable pool needs the full adapter, but {reason}", _UNSUPPORTED)
+    return torch.cuda.CUDAPluggableAllocator(
+        _adapter._name, "vram_torch_stable_alloc", "vram_torch_stable_free"
+    )
+
+
+def stable_pool() -> "torch.cuda.MemPool":
+    """A MemPool on the current device whose segments are stable blocks, whose pages never move.
+
+    It is for tensors that NCCL, UCX or cuFile will register. Use it with `torch.cuda.use_mem_pool`.
+    """
+    import torch
+
+    source = _stable_source()
+    torch.cuda.init()
+    return torch.cuda.MemPool(source.allocator())

@@ -1,0 +1,305 @@
+// PyTorch's allocator interface. The allocator that this replaces stays behind it, and hears of
+// every pool and setting: it serves the MemPools that have an allocator of their own.
+//
+// Each VRAM_TORCH_HAS_name is defined if the installed headers have that name.
+#pragma once
+
+#include <c10/util/env.h>
+
+#include "checkpoint.h"
+#include "sharing.h"
+#include "statistics.h"
+
+namespace vram::pytorch {
+
+class Allocator final : public caching::CUDAAllocator {
+ public:
+  Allocator(Blocks& blocks, c10::DeleterFnPtr deleter)
+      : blocks_(blocks), native_(blocks.native), statistics_(blocks), deleter_(deleter) {}
+
+  std::string name() override { return "vramalloc"; }
+
+  void init(int device_count) override {
+    native_.init(device_count);
+    device_count_ = device_count;
+    const double fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
+    for (int device = 0; fraction < 1 && device < device_count; ++device) limit(device, fraction);
+  }
+  bool initialized() override { return native_.initialized(); }
+
+  // ---- Blocks ----
+
+  c10::DataPtr allocate(size_t bytes) override {
+    const c10::Device device(c10::kCUDA, c10::cuda::current_device());
+    if (bytes == 0) return {nullptr, nullptr, deleter_, device};
+    Lane& lane = blocks_.lanes.of(c10::cuda::getCurrentCUDAStream(device.index()));
+    const std::shared_ptr<Pool> pool = blocks_.pools.for_request(lane);
+    if (is_for_native(pool.get())) {
+      return blocks_.through_native(device.index(), [&] { return native_.allocate(bytes); });
+    }
+    void* ptr = blocks_.allocate(bytes, lane, pool.get());
+    return {ptr, ptr, deleter_, device};
+  }
+
+  void* raw_alloc(size_t bytes) override {
+    return bytes == 0 ? nullptr
+                      : raw_alloc(bytes, blocks_.lanes.of(c10::cuda::getCurrentCUDAStream()));
+  }
+  void* raw_alloc_with_stream(size_t bytes, cudaStream_t stream) override {
+    if (bytes == 0) return nullptr;
+    return raw_alloc(bytes, blocks_.lanes.of(c10::cuda::current_device(), stream));
+  }
+  void raw_delete(void* ptr) override { blocks_.free(ptr); }
+  c10::DeleterFnPtr raw_deleter() const override { return deleter_; }
+
+  using CUDAAllocator::recordStream;
+  void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream) override {
+    const std::optional<Block> block = blocks_.ledger.find(data.get());
+    if (!block) return native_.recordStream(data, stream);
+    const Lane& lane = blocks_.lanes.of(stream);
+    if (&lane != block->lane) check(lane.record_use(data.get()));
+  }
+
+  void* getBaseAllocation(void* ptr, size_t* bytes) override {
+    const std::optional<vram_block_info> block = block_around(ptr);
+    if (!block) return native_.getBaseAllocation(ptr, bytes);
+    if (bytes != nullptr) *bytes = block->allocated;
+    return block->base;
+  }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    native_.copy_data(to, from, bytes);
+  }
+
+  // ---- The cache ----
+
+  void emptyCache(PoolId pool) override {
+    blocks_.pools.end_abandoned_captures();
+    native_.emptyCache(pool);
+    blocks_.lanes.free_all_parked();
+    for (int device = 0; device < device_count_; ++device) {
+      const vram_status status = vram_trim(device, 0);
+      // A MemPool's destructor comes here, at any time.
+      if (status != VRAM_ERROR_CAPTURE && status != VRAM_ERROR_PROCESS) check(status);
+    }
+  }
+
+  void cacheInfo(DeviceIndex device, size_t* largest) override {
+    auto info = sized<vram_device_info>();
+    check(vram_get_device_info(&info, device));  // an unused device would report nothing
+    *largest = std::max<size_t>(*largest, stats_of(device).largest_block);
+  }
+
+  double getMemoryFraction(DeviceIndex device) override {
+    return native_.getMemoryFraction(device);
+  }
+  void setMemoryFraction(double fraction, DeviceIndex device) override {
+    native_.setMemoryFraction(fraction, device);
+    limit(device, fraction);
+  }
+
+  void enable(bool is_caching) override {
+    native_.enable(is_caching);
+    is_caching_ = is_caching;
+  }
+  bool isEnabled() const override { return is_caching_; }
+
+  std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex device) override {
+    return native_.getExpandableSegmentSizes(device);
+  }
+
+  // ---- Pools and graphs ----
+
+  void createOrIncrefPool(DeviceIndex device, PoolId id,
+                          std::shared_ptr<CUDAAllocator> source) override {
+    native_.createOrIncrefPool(device, id, source);
+    blocks_.pools.retain(device, id, source != nullptr);
+  }
+
+  void beginAllocateToPool(DeviceIndex device, PoolId id, Pools::Filter filter) override {
+    blocks_.pools.end_abandoned_captures();
+    native_.beginAllocateToPool(device, id, filter);
+    try {
+      blocks_.pools.begin_routing(device, id, std::move(filter));
+    } catch (...) {
+      native_.endAllocateToPool(device, id);
+      native_.releasePool(device, id);
+      throw;
+    }
+  }
+
+  void endAllocateToPool(DeviceIndex device, PoolId id) override {
+    blocks_.pools.end_routing(device, id);
+    native_.endAllocateToPool(device, id);
+  }
+
+  void releasePool(DeviceIndex device, PoolId id) override {
+    blocks_.pools.release(device, id);
+    native_.releasePool(device, id);
+  }
+
+  int getPoolUseCount(DeviceIndex device, PoolId id) override {
+    return native_.getPoolUseCount(device, id);
+  }
+  void setUseOnOOM(DeviceIndex device, PoolId id, bool lends) override {
+    native_.setUseOnOOM(device, id, lends);
+    blocks_.pools.set_lending(device, id, lends);
+  }
+  void setNoSplit(DeviceIndex device, PoolId id) override { native_.setNoSplit(device, id); }
+
+#ifdef VRAM_TORCH_HAS_markCaptureBegin
+  void markCaptureBegin(DeviceIndex device) override { native_.markCaptureBegin(device); }
+  void markCaptureEnd(DeviceIndex device) override { native_.markCaptureEnd(device); }
+#endif
+#ifdef VRAM_TORCH_HAS_isCaptureContext
+  bool isCaptureContext(DeviceIndex device) override {
+    return blocks_.lanes.has_capture(device) && CUDAAllocator::isCaptureContext(device);
+  }
+#endif
+
+  std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex device,
+                                                              PoolId id) override {
+    if (!is_our_pool(device, id)) return native_.getCheckpointState(device, id);
+    return std::make_shared<Checkpoint>(blocks_, device, id);
+  }
+
+  caching::CheckpointDelta setCheckpointPoolState(
+      DeviceIndex device, std::shared_ptr<caching::AllocatorState> state) override {
+    const auto* ours = dynamic_cast<const Checkpoint*>(state.get());
+    return ours != nullptr ? ours->restore(blocks_, device, deleter_)
+                           : native_.setCheckpointPoolState(device, std::move(state));
+  }
+
+  bool checkPoolLiveAllocations(DeviceIndex device, PoolId id,
+                                const std::unordered_set<void*>& expected) override {
+    if (!is_our_pool(device, id)) return native_.checkPoolLiveAllocations(device, id, expected);
+    const Ledger::Blocks live = blocks_.ledger.select(device, id);
+    return live.size() == expected.size() &&
+           std::all_of(expected.begin(), expected.end(),
+                       [&](void* ptr) { return live.count(ptr); });
+  }
+
+  // ---- Other devices and processes ----
+
+  void enablePeerAccess(DeviceIndex device, DeviceIndex owner) override {
+    check(vram_enable_peer_access(owner, device));
+    native_.enablePeerAccess(device, owner);
+  }
+
+  cudaError_t memcpyAsync(void* to, int to_device, const void* from, int from_device, size_t bytes,
+                          cudaStream_t stream, bool has_peer_access) override {
+    return copy(to, to_device, from, from_device, bytes, stream, has_peer_access);
+  }
+
+  caching::ShareableHandle shareIpcHandle(void* ptr) override {
+    const std::optional<vram_block_info> block = block_around(ptr);
+    return block ? export_block(ptr, *block) : native_.shareIpcHandle(ptr);
+  }
+
+  std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+    return is_our_handle(handle) ? import_block(handle) : native_.getIpcDevPtr(std::move(handle));
+  }
+
+  // ---- Statistics and history ----
+
+  DeviceStats getDeviceStats(DeviceIndex device) override { return statistics_.read(device); }
+  void resetAccumulatedStats(DeviceIndex device) override { statistics_.reset_accumulated(device); }
+  void resetPeakStats(DeviceIndex device) override { statistics_.reset_peaks(device); }
+
+  caching::SnapshotInfo snapshot(PoolId pool, bool with_history) override {
+    return take_snapshot(blocks_, device_count_, pool, with_history);
+  }
+
+  bool isHistoryEnabled() override { return native_.isHistoryEnabled(); }
+  void recordHistory(bool is_enabled, caching::CreateContextFn gather, size_t most_entries,
+                     RecordContext when, bool clear,
+                     const std::vector<std::string>& skipped) override {
+    native_.recordHistory(is_enabled, gather, most_entries, when, clear, skipped);
+    blocks_.history.configure(is_enabled, gather, most_entries, when, clear, skipped);
+  }
+
+  void recordAnnotation(const std::vector<std::pair<std::string, std::string>>& notes) override {
+    native_.recordAnnotation(notes);
+  }
+  void pushCompileContext(std::string& context) override {
+    native_.pushCompileContext(context);
+    History::compile_contexts().push_back(context);
+  }
+  void popCompileContext() override {
+    native_.popCompileContext();
+    if (!History::compile_contexts().empty()) History::compile_contexts().pop_back();
+  }
+  void setUserMetadata(const std::string& text) override { native_.setUserMetadata(text); }
+  std::string getUserMetadata() override { return native_.getUserMetadata(); }
+#ifdef VRAM_TORCH_HAS_supportsUserMetadata
+  bool supportsUserMetadata() override { return true; }
+#endif
+#ifdef VRAM_TORCH_HAS_getContextForPointer
+  Context getContextForPointer(const void* ptr) override {
+    const std::optional<vram_block_info> info = block_around(ptr);
+    const std::optional<Block> block = info ? blocks_.ledger.find(info->base) : std::nullopt;
+    return block ? block->context : native_.getContextForPointer(ptr);
+  }
+#endif
+#ifdef VRAM_TORCH_HAS_annotateMemory
+  void annotateMemory(const void* ptr, const std::string& text) override {
+    const std::optional<Block> block = blocks_.ledger.find(ptr);
+    if (!block) return native_.annotateMemory(ptr, text);
+    History& history = blocks_.history;
+    history.record(TraceEntry::ANNOTATE, ptr, *block, history.stack(RecordContext::ALLOC), text);
+  }
+#endif
+
+  void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
+    native_.attachOutOfMemoryObserver(observer);
+    blocks_.attach(std::move(observer));
+  }
+#ifdef VRAM_TORCH_HAS_attachOomRejectionObserver
+  void attachOomRejectionObserver(caching::OomRejectionObserver observer) override {
+    native_.attachOomRejectionObserver(std::move(observer));
+  }
+#endif
+  void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
+    native_.attachAllocatorTraceTracker(tracker);
+    blocks_.history.attach(std::move(tracker));
+  }
+
+ private:
+  bool is_for_native(const Pool* pool) const {
+    return !is_caching_ || is_never_caching_ || (pool != nullptr && pool->is_foreign());
+  }
+
+  bool is_our_pool(DeviceIndex device, PoolId id) {
+    const std::shared_ptr<Pool> pool = blocks_.pools.find(device, id);
+    return pool != nullptr && !pool->is_foreign();
+  }
+
+  void* raw_alloc(size_t bytes, Lane& lane) {
+    const std::shared_ptr<Pool> pool = blocks_.pools.for_request(lane);
+    if (!is_for_native(pool.get())) return blocks_.allocate(bytes, lane, pool.get());
+    return blocks_.through_native(
+        lane.device, [&] { return native_.raw_alloc_with_stream(bytes, lane.handle); });
+  }
+
+  static std::optional<vram_block_info> block_around(const void* ptr) {
+    auto block = sized<vram_block_info>();
+    return vram_get_block_info(&block, ptr) == VRAM_OK ? std::optional(block) : std::nullopt;
+  }
+
+  static void limit(int device, double fraction) {
+    cudaDeviceProp properties{};
+    C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device));
+    const double bytes = fraction * static_cast<double>(properties.totalGlobalMem);
+    check(vramp_set_device_limit(device, fraction < 1 ? static_cast<uint64_t>(bytes) : UINT64_MAX));
+  }
+
+  Blocks& blocks_;
+  CUDAAllocator& native_;
+  Statistics statistics_;
+  const c10::DeleterFnPtr deleter_;
+  const bool is_never_caching_ = c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true;
+  std::atomic<int> device_count_ = 0;
+  std::atomic<bool> is_caching_ = true;
+};
+
+}  // namespace vram::pytorch

@@ -1,0 +1,197 @@
+// PyTorch's streams, as the library knows them.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "common.h"
+
+namespace vram::pytorch {
+
+// PyTorch never destroys its own streams, so they are registered. An external one may be gone by
+// the time its tensors die: those are parked, and freed on it when it is next seen alive.
+struct Lane {
+  Lane(DeviceIndex its_device, cudaStream_t its_handle) : device(its_device), handle(its_handle) {}
+
+  vram_status allocate(void** out, size_t bytes, vram_pool* pool) const {
+    vram_stream* stream = registered;
+    if (stream != nullptr && pool == nullptr) return vram_alloc_on(out, bytes, stream);
+    auto request = sized<vram_request>();
+    request.bytes = bytes;
+    request.device = device;
+    request.stream = handle;
+    request.registered = stream;
+    request.pool = pool;
+    return vram_alloc_with(out, &request);
+  }
+
+  vram_status free(void* ptr) const {
+    vram_stream* stream = registered;
+    return stream != nullptr ? vram_free_on(ptr, stream) : vram_free(ptr, handle);
+  }
+
+  vram_status record_use(void* ptr) const {
+    vram_stream* stream = registered;
+    return stream != nullptr ? vram_record_use_on(ptr, stream) : vram_record_use(ptr, handle);
+  }
+
+  const DeviceIndex device;
+  cudaStream_t const handle;
+  std::atomic<vram_stream*> registered = nullptr;
+  std::atomic<bool> is_own = false;
+
+  // The rest is guarded by the mutex of Lanes.
+  bool is_announced = false;
+  bool is_gone = false;
+  std::optional<unsigned long long> id;  // NOLINT(google-runtime-int): the runtime's type
+  std::vector<void*> parked;
+};
+
+// No block is allocated or freed with the mutex held, since either may take Python's lock.
+class Lanes {
+ public:
+  Lane& of(c10::cuda::CUDAStream stream) {
+    cudaStream_t handle = stream.stream();
+    // An external stream's id is its handle.
+    return of(stream.device_index(), handle, stream.id() != reinterpret_cast<intptr_t>(handle));
+  }
+
+  Lane& of(DeviceIndex device, cudaStream_t handle, bool is_own = false) {
+    static thread_local Lane* last = nullptr;
+    if (last != nullptr && last->handle == handle && last->device == device) return *last;
+    Lane& lane = look_up(device, handle, is_own || handle == nullptr);
+    if (lane.registered != nullptr) last = &lane;
+    return lane;
+  }
+
+  void free(Lane& lane, void* ptr) {
+    if (lane.is_own) return warn_unless_ok(lane.free(ptr));
+    std::unique_lock guard(mutex_);
+    if (lane.is_own || lane.is_gone) {
+      guard.unlock();
+      return warn_unless_ok(lane.is_own ? lane.free(ptr) : vram_free_unordered(ptr));
+    }
+    lane.parked.push_back(ptr);
+  }
+
+  std::vector<void*> parked() {
+    const std::lock_guard guard(mutex_);
+    std::vector<void*> blocks;
+    for (const auto& [key, lane] : current_) {
+      blocks.insert(blocks.end(), lane->parked.begin(), lane->parked.end());
+    }
+    return blocks;
+  }
+
+  // Says whether there were any.
+  bool free_all_parked() {
+    std::vector<void*> blocks;
+    {
+      const std::lock_guard guard(mutex_);
+      for (const auto& [key, lane] : current_) take_parked(*lane, blocks);
+    }
+    for (void* ptr : blocks) warn_unless_ok(vram_free_unordered(ptr));
+    return !blocks.empty();
+  }
+
+  // Any stream may join a capture unseen, so all the registered ones are announced.
+  void begin_capture(Lane& origin, vram_pool* pool) {
+    of(origin.device, nullptr);
+    const std::lock_guard guard(mutex_);
+    ++captures_[origin.device];
+    try {
+      announce(origin, pool);
+      for (const auto& [key, lane] : current_) {
+        const bool may_join = lane->device == origin.device && lane->handle != nullptr;
+        if (may_join && lane->registered != nullptr && !lane->is_announced) announce(*lane, pool);
+      }
+    } catch (...) {
+      withdraw_announcements(origin.device);
+      throw;
+    }
+  }
+
+  void end_capture(DeviceIndex device) {
+    const std::lock_guard guard(mutex_);
+    withdraw_announcements(device);
+  }
+
+  bool has_capture(DeviceIndex device) {
+    const std::lock_guard guard(mutex_);
+    return captures_[device] != 0;
+  }
+
+  static bool is_capturing(cudaStream_t handle) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (cudaStreamIsCapturing(handle, &status) != cudaSuccess) std::ignore = cudaGetLastError();
+    return status != cudaStreamCaptureStatusNone;
+  }
+
+ private:
+  Lane& look_up(DeviceIndex device, cudaStream_t handle, bool is_own) {
+    std::vector<void*> of_dead_stream;
+    std::vector<void*> of_this_stream;
+    std::unique_lock guard(mutex_);
+    Lane*& slot = current_[{device, handle}];
+    if (slot == nullptr) slot = &all_.emplace_back(device, handle);
+    if (!slot->is_own && !is_capturing(handle)) {
+      unsigned long long id = 0;  // NOLINT(google-runtime-int): the runtime's type
+      if (handle != nullptr) C10_CUDA_CHECK(cudaStreamGetId(handle, &id));
+      if (slot->id.value_or(id) != id) {
+        slot->is_gone = true;
+        take_parked(*slot, of_dead_stream);
+        slot = &all_.emplace_back(device, handle);
+      }
+      slot->id = id;
+    }
+    Lane& lane = *slot;
+    if (is_own) lane.is_own = true;
+    take_parked(lane, of_this_stream);
+    if (lane.is_own && lane.registered == nullptr && captures_[device] == 0) try_to_register(lane);
+    guard.unlock();
+
+    for (void* ptr : of_dead_stream) warn_unless_ok(vram_free_unordered(ptr));
+    for (void* ptr : of_this_stream) warn_unless_ok(lane.free(ptr));
+    return lane;
+  }
+
+  // Raw calls serve a stream that is in someone else's capture, and report any other failure.
+  static void try_to_register(Lane& lane) {
+    vram_stream* stream = nullptr;
+    if (vram_stream_register(&stream, lane.device, lane.handle) != VRAM_OK) return;
+    // PyTorch gives a freed block only to its own stream, and much code relies on that in place of
+    // record_stream. So before the block goes anywhere else, every stream must have passed its
+    // free.
+    warn_unless_ok(vramp_stream_mark_context(stream));
+    lane.registered = stream;
+  }
+
+  static void take_parked(Lane& lane, std::vector<void*>& into) {
+    into.insert(into.end(), lane.parked.begin(), lane.parked.end());
+    lane.parked.clear();
+  }
+
+  // The new announcement replaces any that another capture made for the stream.
+  static void announce(Lane& lane, vram_pool* pool) {
+    if (lane.is_announced && is_capturing(lane.handle)) return;
+    check(vram_capture_begin(lane.device, lane.handle, pool));
+    if (std::exchange(lane.is_announced, true)) check(vram_capture_end(lane.device, lane.handle));
+  }
+
+  void withdraw_announcements(DeviceIndex device) {
+    if (--captures_[device] != 0) return;
+    for (const auto& [key, lane] : current_) {
+      if (lane->device != device || !lane->is_announced) continue;
+      // Around a conditional node PyTorch ends and resumes the routing while the capture goes on.
+      lane->is_announced = vram_capture_end(device, lane->handle) == VRAM_ERROR_CAPTURE;
+    }
+  }
+
+  std::mutex mutex_;
+  std::deque<Lane> all_;
+  std::map<std::pair<DeviceIndex, cudaStream_t>, Lane*> current_;
+  std::map<DeviceIndex, int> captures_;
+};
+
+}  // namespace vram::pytorch
