@@ -31,10 +31,15 @@ def call(name: str, *arguments: object) -> None:
         raise (OutOfMemoryError if result == _OUT_OF_MEMORY else Error)(message)
 
 
+@cache
+def _library_if_loaded() -> ctypes.CDLL:
+    return ctypes.CDLL(_SONAME, os.RTLD_NOLOAD)
+
+
 def current_device() -> int | None:
     """The device of this thread's current context, if it has one. Starts nothing."""
     try:
-        driver = ctypes.CDLL(_SONAME, os.RTLD_NOLOAD)
+        driver = _library_if_loaded()
     except OSError:
         return None
     device = c_int()

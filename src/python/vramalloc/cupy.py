@@ -33,20 +33,21 @@ class _Block:
         self.ptr = 0
         self._device = device
         # Kept, so that its handle cannot come to mean another stream.
-        self._stream = cupy.cuda.get_current_stream(device)
+        self._stream = cupy.cuda.get_current_stream()
         self._stream_identity = _identity(self._stream)
         self.ptr = call_for_address("vram_alloc", size, device, self._stream.ptr)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if self.ptr == 0 or is_finalizing():
             return
-        current = cupy.cuda.get_current_stream(self._device)
-        if _identity(current) == self._stream_identity:
+        is_on_device = _driver.current_device() == self._device
+        current = cupy.cuda.get_current_stream() if is_on_device else None
+        if current is not None and _identity(current) == self._stream_identity:
             call("vram_free", self.ptr, current.ptr)
             return
         # The array has left its stream, and CuPy does not say which others have used it.
         try:
-            if _driver.is_capturing(current.ptr):
+            if current is not None and _driver.is_capturing(current.ptr):
                 call("vram_record_use", self.ptr, current.ptr)
         finally:
             call("vram_free_unordered", self.ptr)
