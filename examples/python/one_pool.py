@@ -4,10 +4,9 @@ With a GPU, run it as it is. Without: python tests/frameworks/rig build/release 
 """
 
 import torch
-from numba import cuda
-
 import vramalloc.numba
 import vramalloc.torch
+from numba import cuda
 
 
 def main() -> None:

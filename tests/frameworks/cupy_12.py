@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 REQUIREMENT = "cupy-cuda12x==12.3.0"
 NEWEST_PYTHON = (3, 12)  # that it has wheels for
@@ -35,7 +34,9 @@ def _stand_ins(folder, driver):
     lines = defaultdict(set)
     for name, library in FROM_LIBRARY.findall(listing):
         lines[library].add(f"{'FORWARD' if library == RUNTIME else 'REFUSE'}({name})")
-    lines[RUNTIME] |= {f"REFUSE({one})" for one in FROM_DRIVER.findall(listing) if one not in simulated}
+    lines[RUNTIME] |= {
+        f"REFUSE({one})" for one in FROM_DRIVER.findall(listing) if one not in simulated
+    }
     return lines
 
 
@@ -51,8 +52,14 @@ def environment(build, scratch):
     for library, lines in _stand_ins(folder, build / "lib/vramalloc/sim/libcuda.so.1").items():
         command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{library},--default-symver", "-xc", "-"]
         source = PRELUDE + "\n".join(sorted(lines))
-        subprocess.run([*command, "-o", scratch / library, "-ldl"], input=source, text=True, check=True)
+        subprocess.run(
+            [*command, "-o", scratch / library, "-ldl"], input=source, text=True, check=True
+        )
     variables = dict(os.environ)
-    for name, first in {"PYTHONPATH": folder, "LD_LIBRARY_PATH": scratch, "LD_PRELOAD": RUNTIME}.items():
+    for name, first in {
+        "PYTHONPATH": folder,
+        "LD_LIBRARY_PATH": scratch,
+        "LD_PRELOAD": RUNTIME,
+    }.items():
         variables[name] = f"{first}:{variables[name]}"
     return variables

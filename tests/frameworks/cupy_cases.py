@@ -2,9 +2,11 @@
 
 import ctypes
 import gc
+import runpy
 import sys
 import tempfile
 import threading
+from pathlib import Path
 
 if "torch" in sys.argv[-1]:
     import torch  # first, so that it gets NVIDIA's libraries rather than CuPy's stand-ins
@@ -12,9 +14,8 @@ if "torch" in sys.argv[-1]:
 import cupy
 import numpy
 import pytest
-from rig import simulator
-
 import vramalloc
+from rig import simulator
 from vramalloc import _paths
 
 MIB = 1 << 20
@@ -148,13 +149,21 @@ def case_the_c_entry_points_serve_it():
     assert vramalloc.stats().requested == vramalloc.Gauge(0, MOST)
 
 
+def case_the_gpu_check_passes_but_for_its_kernels():
+    runpy.run_path(Path(__file__).parents[2] / "src/gpucheck/cupy_check.py")["check_memory"]()
+    assert vramalloc.stats().requested.peak == MOST
+
+
 def case_it_shares_one_pool_with_torch():
     vramalloc.torch.enable()
     vramalloc.cupy.enable()
     for _ in range(3):
         with torch.cuda.stream(torch.cuda.Stream()):
             tensor = torch.empty(MOST, dtype=torch.uint8, device="cuda")
-            write(cupy.asarray(tensor), cupy.cuda.ExternalStream(torch.cuda.current_stream().cuda_stream))
+            write(
+                cupy.asarray(tensor),
+                cupy.cuda.ExternalStream(torch.cuda.current_stream().cuda_stream),
+            )
             del tensor
         with new_stream() as stream:
             write(empty(MOST), stream)

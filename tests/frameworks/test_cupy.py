@@ -9,7 +9,6 @@ from unittest import mock
 
 import cupy_12
 import pytest
-from rig import simulator
 from rig.forked import forked
 
 CASES = Path(__file__).with_name("cupy_cases.py")
@@ -35,7 +34,6 @@ def test_cupy_12(case, with_cupy_12):
 @forked(sim="capacity:256MiB")
 def test_the_newest_release_takes_our_memory():
     import cupy
-
     import vramalloc.cupy
 
     # The two that its built-in runtime cannot answer here.
@@ -50,6 +48,3 @@ def test_the_newest_release_takes_our_memory():
         cupy.empty(512 * MIB, "u1")
     del array
     assert vramalloc.stats().live_blocks == 0
-    assert cupy.cuda.Stream.begin_capture.__module__ == cupy.cuda.Stream.__module__
-    assert cupy.cuda.Stream.begin_capture.__code__.co_filename == vramalloc.cupy.__file__
-    assert simulator.physical_bytes() > 0

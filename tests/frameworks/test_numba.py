@@ -3,15 +3,16 @@
 import gc
 import os
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy
 import pytest
+import vramalloc
 from rig import simulator
 from rig.forked import forked
-
-import vramalloc
 
 MIB = 1 << 20
 MOST = 160 * MIB  # two of these do not fit, so each takes the memory of the one before
@@ -145,3 +146,10 @@ def test_it_shares_one_pool_with_torch():
             del tensor
         write_on_new_stream(cuda, cuda.device_array(MOST, "u1"))
     assert vramalloc.stats().reserved.peak < MOST + 8 * MIB
+
+
+def test_the_example_with_torch_reserves_one_turns_memory():
+    example = Path(__file__).parents[2] / "examples/python/one_pool.py"
+    printed = run_python(example.read_text(), VRAMALLOC_SIM=SMALL)
+    each, together = map(int, re.findall(rb"\d+", printed))
+    assert 128 < each <= together < each + 8

@@ -24,7 +24,10 @@ def test_containers_allocate_through_the_adapter(tmp_path):
     command += [f"-isystem{folder / include}" for include in rmm.includes]
     command += [f"-isystem{cuda.partition('=')[2]}", "-o", tmp_path / "program"]
     ours = ("libvramalloc.so.0", "vramalloc/sim/libcudart.so.13", "vramalloc/sim/libcuda.so.1")
-    for library in [*(folder / one for one in rmm.libraries), *(build / "lib" / one for one in ours)]:
+    for library in [
+        *(folder / one for one in rmm.libraries),
+        *(build / "lib" / one for one in ours),
+    ]:
         command += [library, f"-Wl,-rpath,{library.parent}"]
     subprocess.run(command, check=True)
     variables = {**os.environ, "VRAMALLOC_SIM": "capacity:256MiB"}

@@ -99,6 +99,8 @@ def test_it_needs_nothing_of_the_builders(installed):
     for binary in binaries:
         dynamic = run("readelf", "-d", binary)
         for needed in re.findall(r"Shared library: \[(.*)\]", dynamic):
-            assert EVERY_SYSTEM_HAS.match(needed) or needed in [one.name for one in binaries], binary
+            assert EVERY_SYSTEM_HAS.match(needed) or needed in [one.name for one in binaries], (
+                binary
+            )
         for path in re.findall(r"Library r(?:un)?path: \[(.*)\]", dynamic):
             assert all(one.startswith("$ORIGIN") for one in path.split(":")), binary

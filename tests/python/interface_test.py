@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import get_args
 
 import vramalloc
-from support import ROOT, Case
+from support import ROOT, Case, run_python
 from vramalloc import _native, _paths, _statistics, _structs, _tags
 
 HEADERS = (ROOT / "include/vramalloc/vramalloc.h").read_text() + (
@@ -123,6 +123,11 @@ class Starting(Case):
         """
         self.assert_prints("VRAM_ERROR_INVALID_OPTION True", code, VRAMALLOC_CONF="colour:red")
         self.assert_prints("VRAM_ERROR_NO_DEVICE False", code, VRAMALLOC_SIM="devices:0")
+
+    def test_the_example_runs(self):
+        done = run_python((ROOT / "examples/python/tour.py").read_text())
+        self.assertEqual((done.stderr, done.returncode), ("", 0))
+        self.assertIn("is 20.\nWith 64 MiB paused, it is 21.", done.stdout)
 
     def test_a_forked_child_drops_buffers_and_is_refused_new_ones(self):
         code = """
