@@ -27,6 +27,7 @@ def filled(size: int, value: int, stream: Any) -> Any:
 
 
 def holds(array: Any, value: int) -> bool:
+    cupy.cuda.get_current_stream().synchronize()
     return bool((array.get() == value).all())
 
 

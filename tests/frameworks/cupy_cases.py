@@ -96,11 +96,12 @@ def case_a_graph_keeps_its_memory():
     older, unordered = empty(32 * MIB), vramalloc.DeviceBuffer(16 * MIB)
     with new_stream() as stream:
         stream.begin_capture()
-        write(older, stream)
-        write(empty(32 * MIB), stream)
-        del older, unordered
+        del unordered
         with new_stream():
             empty(64 * MIB)  # a miss, which must not ask the context about `unordered`
+        write(older, stream)
+        write(empty(32 * MIB), stream)
+        del older
         graph = stream.end_capture()
         others = [empty(32 * MIB) for _ in range(6)]
         with pytest.raises(cupy.cuda.memory.OutOfMemoryError):

@@ -25,7 +25,7 @@ def with_cupy_12(tmp_path_factory):
 
 @pytest.mark.parametrize("case", re.findall(r"^def case_(\w+)", CASES.read_text(), re.MULTILINE))
 def test_cupy_12(case, with_cupy_12):
-    command = [sys.executable, CASES, case]
+    command = [sys.executable, "-X", "faulthandler", CASES, case]
     done = subprocess.run(command, env=with_cupy_12, capture_output=True, text=True, timeout=600)
     if done.returncode != 0 or "Exception ignored" in done.stderr:
         pytest.fail(f"status {done.returncode}\n{done.stderr}", pytrace=False)

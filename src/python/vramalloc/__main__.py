@@ -11,7 +11,7 @@ def main() -> None:
     # Python ignores these, which the command and the programs that it runs would inherit.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
-    command = _paths.command()
+    command = str(_paths.command())
     try:
         os.execv(command, [command, *sys.argv[1:]])
     except OSError as error:

@@ -22,7 +22,7 @@ def _each(kind: Any, names: str) -> tuple[tuple[str, Any], ...]:
 class Sized(Structure):
     """Opens with its own size."""
 
-    _fields_ = (("size", c_size_t),)
+    _fields_ = _each(c_size_t, "size")
 
     def __init__(self, **members: object) -> None:
         super().__init__(size=sizeof(self), **members)
