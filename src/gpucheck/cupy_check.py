@@ -27,8 +27,9 @@ def filled(size: int, value: int, stream: Any) -> Any:
 
 
 def holds(array: Any, value: int) -> bool:
+    on_host = array.get()
     cupy.cuda.get_current_stream().synchronize()
-    return bool((array.get() == value).all())
+    return bool((on_host == value).all())
 
 
 def streams_take_turns_under_a_limit() -> None:

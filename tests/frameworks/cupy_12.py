@@ -25,6 +25,16 @@ static int not_supported(void) { return 801; }
 #define REFUSE(name) int name(void) { return not_supported(); }
 """
 
+# CUDA 13 made this struct longer.
+POINTER_ATTRIBUTES = """
+int cudaPointerGetAttributes(void* out, const void* pointer) {
+  int (*newer)(void*, const void*) = dlvsym(RTLD_DEFAULT, __func__, "libcudart.so.13");
+  long attributes[32];
+  int error = newer(attributes, pointer);
+  __builtin_memcpy(out, attributes, 24);
+  return error;
+}"""
+
 
 def _stand_ins(folder, driver):
     """A runtime that forwards to the simulator's, and other libraries that refuse every call."""
@@ -37,6 +47,7 @@ def _stand_ins(folder, driver):
     lines[RUNTIME] |= {
         f"REFUSE({one})" for one in FROM_DRIVER.findall(listing) if one not in simulated
     }
+    lines[RUNTIME] ^= {"FORWARD(cudaPointerGetAttributes)", POINTER_ATTRIBUTES}
     return lines
 
 

@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from rig.forked import forked
-
 import vramalloc
+from rig.forked import forked
 
 
 def trainer(device):
@@ -27,7 +26,6 @@ def test_the_answer_trains_and_the_next_does_not(is_enabled):
         vramalloc.torch.enable()
     step, tried = trainer("cuda"), []
     batch = vramalloc.find_max_batch(lambda size: (tried.append(size), step(size)))
-    print(tried)
     assert len(tried) <= (10 if is_enabled else 20)
     for _ in range(3):
         step(batch)
