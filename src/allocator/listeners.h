@@ -26,6 +26,8 @@ struct Listeners {
   // A request of `bytes` found no memory. Returns whether to try again. No lock is held, and the
   // request's context is current. `round` counts from 1.
   bool (*ask_other_processes)(Device& device, uint64_t bytes, int round) = nullptr;
+  // The device has no memory for a context. Returns whether to try again. No lock is held.
+  bool (*ask_for_a_context)(const Device& device) = nullptr;
 };
 
 inline constinit Listeners listeners;

@@ -1,12 +1,29 @@
 #include "allocator/route.h"
 
 #include "allocator/captures.h"
+#include "allocator/listeners.h"
 #include "allocator/reclaim.h"
 #include "allocator/registry.h"
 #include "base/error.h"
 
 namespace vram {
 namespace {
+
+// A context takes hundreds of MiB, and other processes' caches may have filled the device.
+std::shared_ptr<Context> start_primary(int device) {
+  constexpr int kMostAskings = 8;
+  for (int asking = 1;; ++asking) {
+    try {
+      return Context::primary(device);
+    } catch (const Error& error) {
+      if (error.status() != VRAM_ERROR_OUT_OF_MEMORY || asking > kMostAskings ||
+          listeners.ask_for_a_context == nullptr ||
+          !listeners.ask_for_a_context(device_at(device))) {
+        throw;
+      }
+    }
+  }
+}
 
 void forget_unused_streams(Cache& cache) {
   const std::lock_guard device_guard(cache.device.mutex);
@@ -73,12 +90,11 @@ std::shared_ptr<Context> context_of(const StreamName& name, int device,
     return name.registered->context;
   }
   if (!name.is_none && !StreamHandle::of(name.handle).is_default()) {
-    return Context::of_stream(name.handle,
-                              [&] { return usual ? usual : Context::primary(device); });
+    return Context::of_stream(name.handle, [&] { return usual ? usual : start_primary(device); });
   }
   if (usual != nullptr && name.is_none) return usual;
   if (std::shared_ptr<Context> current = Context::current_on(device)) return current;
-  return usual ? usual : Context::primary(device);
+  return usual ? usual : start_primary(device);
 }
 
 Cache& cache_of(const StreamName& name, int device) {

@@ -50,6 +50,7 @@ void AsyncBackend::give_back(CUdeviceptr memory, bool is_solitary) {
 }
 
 uint64_t AsyncBackend::release(uint64_t bytes) {
+  const Shrinkage until_trimmed(budget_, 0);
   const uint64_t released = SegmentBackend::release(bytes);
   tidy(true);
   return released;

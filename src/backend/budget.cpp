@@ -60,7 +60,8 @@ void Budget::share_with(Neighbours* neighbours) {
 
 void Budget::announce() const {
   if (Neighbours* neighbours = neighbours_) {
-    neighbours->announce({reserved_, std::min(reserved(), shrinking_to_), growing_to_});
+    neighbours->announce(
+        {std::max(reserved(), shrinking_from_), std::min(reserved(), shrinking_to_), growing_to_});
   }
 }
 
@@ -80,13 +81,15 @@ void Growth::end() {
 }
 
 Shrinkage::Shrinkage(Budget& budget, uint64_t bytes)
-    : budget_(budget), outer_(budget.shrinking_to_) {
-  budget.shrinking_to_ = std::min(outer_, saturating_sub(budget.reserved(), bytes));
+    : budget_(budget), outer_from_(budget.shrinking_from_), outer_to_(budget.shrinking_to_) {
+  budget.shrinking_from_ = std::max(outer_from_, budget.reserved());
+  budget.shrinking_to_ = std::min(outer_to_, saturating_sub(budget.reserved(), bytes));
   budget.announce();
 }
 
 Shrinkage::~Shrinkage() {
-  budget_.shrinking_to_ = outer_;
+  budget_.shrinking_from_ = outer_from_;
+  budget_.shrinking_to_ = outer_to_;
   budget_.announce();
 }
 

@@ -32,7 +32,7 @@ struct Claims {
 
 // What a process holds, while the driver is changing that.
 struct Holding {
-  uint64_t reserved = 0;
+  uint64_t reserved = 0;  // with what is on its way back
   uint64_t at_least = 0;
   uint64_t growing_to = 0;  // 0 unless it is growing
 };
@@ -83,6 +83,7 @@ class Budget {
   std::atomic<uint64_t> reserved_{0};
   std::atomic<Neighbours*> neighbours_{nullptr};
   uint64_t growing_to_ = 0;
+  uint64_t shrinking_from_ = 0;
   uint64_t shrinking_to_ = UINT64_MAX;
 };
 
@@ -106,7 +107,7 @@ class Growth {
 };
 
 // Spans the driver calls that give `bytes` back, so that no other process finds them free before it
-// learns that our guarantee covers them.
+// learns that our guarantee covers them, nor finds them neither ours nor free.
 class Shrinkage {
  public:
   Shrinkage(Budget& budget, uint64_t bytes);
@@ -116,7 +117,8 @@ class Shrinkage {
 
  private:
   Budget& budget_;
-  uint64_t outer_;
+  uint64_t outer_from_;
+  uint64_t outer_to_;
 };
 
 }  // namespace vram

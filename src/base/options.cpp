@@ -141,7 +141,7 @@ constexpr std::array kOptions = {
     Option{"max_handle", "a multiple of 2MiB up to 1GiB", set_max_handle,
            get<&Options::max_handle>},
     plain<&Options::cache>("cache", kSwitch, true),
-    plain<&Options::share>("share", kSwitch, true),
+    plain<&Options::share>("share", kSwitch),
     plain<&Options::guarantee>("guarantee", kAmount),
     plain<&Options::spill>("spill", "a size such as 4GiB, or 0 for none"),
     Option{"history", "a number of events up to 100000000, or 0 for none", set_history,

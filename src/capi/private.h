@@ -46,6 +46,10 @@ VRAM_API void vramp_observe_alloc(void* ptr, size_t bytes, int device, struct CU
 VRAM_API void vramp_observe_free(void* ptr, struct CUstream_st* stream);
 VRAM_API void vramp_observe_sync(int device, struct CUstream_st* stream);
 
+/* With share:on, a thread of the library uses the program's contexts. It does not from the return
+ * of a call with 1 until the matching one with 0, so a context can be destroyed in between. */
+VRAM_API vram_status vramp_hold_answers(int is_held);
+
 /* If a loaded library exports a function of this name and of dlsym's type, the driver is looked up
  * through it, so that our own calls do not come back to us through its hooks. */
 #define VRAMP_UNHOOKED_DLSYM "vramalloc_preload_unhooked_dlsym"

@@ -1,10 +1,11 @@
-// The private calls behind `vramalloc top` and `vramalloc trim`.
+// The private calls about sharing a card.
 
 #include "share/survey.h"
 
 #include "allocator/registry.h"
 #include "capi/boundary.h"
 #include "capi/private.h"
+#include "share/joining.h"
 
 using namespace vram;  // NOLINT(google-build-using-namespace): C functions cannot live inside it
 
@@ -57,5 +58,12 @@ vram_status vramp_trim_process(vramp_trimmed* out, int device, int pid) {
                              .released = trimmed.released,
                              .reserved = trimmed.reserved,
                              .not_yet = trimmed.not_yet};
+  });
+}
+
+vram_status vramp_hold_answers(int is_held) {
+  return guarded([&] {
+    refuse_forked_child();
+    card::hold_answers(is_held != 0);
   });
 }

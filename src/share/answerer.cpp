@@ -34,6 +34,8 @@ void finish_answers() {
   }
 }
 
+bool may_call_driver() { return holds_on_answers == 0 && current_options()->share; }
+
 class Answerer {
  public:
   explicit Answerer(Member& member) : member_(member), device_(member.device()) {}
@@ -86,10 +88,12 @@ class Answerer {
     try {
       ++answers_under_way;
       const absl::Cleanup done = [] { --answers_under_way; };
+      const std::lock_guard guard(member_.answering_mutex());
       require_usable_process();
+      answer.is_off = current_options()->share ? 0 : 1;
       if (question.topic == Topic::kReport || question.topic == Topic::kMeasure) {
-        answer.figures = figures(question.topic == Topic::kMeasure);
-      } else if (current_options()->share) {
+        answer.figures = figures(question.topic == Topic::kMeasure && may_call_driver());
+      } else if (answer.is_off == 0) {
         release(question, answer);
       }
     } catch (const Error& error) {
@@ -102,14 +106,15 @@ class Answerer {
 
   void release(const Question& question, Answer& answer) {
     const bool is_trim = question.topic == Topic::kTrim;
-    // The asker would have to leave free whatever we gave up of our guarantee.
+    // The asker would have to leave free whatever we gave up of our guarantee. The notice also
+    // counts what another thread is giving back, for which release_idle then waits.
     const auto to_spare = [&] {
-      return saturating_sub(device_.budget.reserved(),
+      return saturating_sub(member_.notice()->reserved,
                             is_trim ? 0 : member_.notice()->guarantee.load());
     };
     // What the program frees from now on is not ours to chase.
     const uint64_t wanted = std::min(is_trim ? UINT64_MAX : question.bytes, to_spare());
-    while (answer.released < wanted && to_spare() != 0) {
+    while (answer.released < wanted && to_spare() != 0 && may_call_driver()) {
       require_usable_process();
       const uint64_t step = std::min({wanted - answer.released, to_spare(), kReleaseStep});
       const uint64_t released = release_idle(device_, step);

@@ -16,6 +16,8 @@ namespace vram::card {
 using Clock = std::chrono::steady_clock;
 
 inline constexpr int kSeats = 128;
+// How long a process that is asked for memory may take without giving any.
+inline constexpr std::chrono::seconds kPatienceWithSilence{2};
 
 // Opens every message and notice, in every version.
 struct Edition {
@@ -66,7 +68,8 @@ struct Figures {
 struct Answer {
   Edition edition;
   Topic topic = Topic::kGreeting;
-  uint64_t is_unable = 0;  // it is exiting, or its driver fails
+  uint32_t is_unable = 0;  // it is exiting, or its driver fails
+  uint32_t is_off = 0;     // it has set share:off, and only keeps its seat
   uint64_t released = 0;
   uint64_t not_yet = 0;  // more that could go once queued work, a capture or the process has ended
   Figures figures;       // for a report

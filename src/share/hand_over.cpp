@@ -12,7 +12,6 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kPatienceWithSilence{2000};
 constexpr milliseconds kLongestWait{10000};
 constexpr milliseconds kLongestNap{32};
 constexpr int kMostAskings = 32;
@@ -49,20 +48,19 @@ class HandOver {
     }
     collect(Clock::now());
     for (;;) {
-      const Claims claims = budget_.claims();
-      const uint64_t lacking = saturating_sub(goal_.bytes + claims.of_others, claims.device_free);
-      const uint64_t short_by = goal_.is_for_a_request && goal_.bytes <= claims.own
-                                    ? saturating_sub(goal_.bytes, claims.device_free)
-                                    : lacking;
-      if (short_by == 0) return true;
+      // In this order, so that memory which is on its way back is counted at least once.
+      const uint64_t hope = most_to_hope_for();
+      const Lack lack = measure_lack();
+      if (lack.for_us == 0) return true;
       if (Clock::now() >= deadline_) return false;
       const uint64_t departed = std::min(member_.roster().bytes_of_departed(), budget_.total());
-      if (goal_.is_for_a_request && departed + most_to_hope_for() < short_by) return false;
-      ask_around(lacking + goal_.extra);
+      if (goal_.is_for_a_request && departed + hope < lack.for_us) return false;
+      ask_around(lack.for_all + goal_.extra);
       if (const std::optional<Clock::time_point> until = patience()) {
         collect(std::min(*until, deadline_));
-      } else if (!nap_for_more(goal_.is_for_a_request ? saturating_sub(short_by, departed) : 1)) {
-        return false;
+      } else if (!nap_for_more(goal_.is_for_a_request ? saturating_sub(lack.for_us, departed)
+                                                      : 1)) {
+        return measure_lack().for_us == 0;  // one that we did not ask may just have trimmed
       }
     }
   }
@@ -76,6 +74,18 @@ class HandOver {
     uint64_t reserved_before = 0;
     uint64_t not_yet = 0;
   };
+
+  struct Lack {
+    uint64_t for_all;  // for the goal and everyone else's claim
+    uint64_t for_us;   // less if our guarantee covers the request
+  };
+
+  Lack measure_lack() const {
+    const Claims claims = budget_.claims();
+    const uint64_t for_all = saturating_sub(goal_.bytes + claims.of_others, claims.device_free);
+    const bool is_covered = goal_.is_for_a_request && goal_.bytes <= claims.own;
+    return {for_all, is_covered ? saturating_sub(goal_.bytes, claims.device_free) : for_all};
+  }
 
   static bool can_give(const Giver& giver) {
     return giver.peer->is_understood() && beyond_guarantee(*giver.peer) != 0;

@@ -1,4 +1,4 @@
-// Takes a seat at each card that the process uses with share:on, and keeps its budget current.
+#include "share/joining.h"
 
 #include "allocator/listeners.h"
 #include "allocator/registry.h"
@@ -7,63 +7,88 @@
 #include "base/settings.h"
 #include "share/answerer.h"
 #include "share/hand_over.h"
+#include "share/survey.h"
 
 namespace vram::card {
 namespace {
 
 constinit std::array<std::atomic<Member*>, kMostDevices> members{};
 
-void join(Device& device) {
-  const std::shared_ptr<const Options> options = current_options();
+// The device's mutex must be held. Null unless the process shares the device, or once did.
+Member* member_at(Device& device, const Options& options) {
   Member* member = members[device.ordinal];
-  if (member == nullptr) {
-    if (!options->share) return;
-    auto fresh = std::make_unique<Member>(device, uuid_of(device.ordinal), *options);
-    start_answering(*fresh);
-    members[device.ordinal] = member = fresh.release();
-  }
-  // The option can change while no context is alive.
-  member->apply(*options);
+  if (member != nullptr || !options.share) return member;
+  auto fresh = std::make_unique<Member>(device, uuid_of(device.ordinal), options);
+  start_answering(*fresh);
+  members[device.ordinal] = member = fresh.release();
   device.budget.share_with(member);
-  if (!options->share) return;
-  log(LogLevel::kInfo, "device {}: shared with {} other processes", device.ordinal,
-      member->peers().size());
-  // With our mutex held we cannot give, but nobody asks a process that holds nothing.
-  if (device.budget.reserved() == 0) clear_guarantees(*member);
+  // Connecting is what tells them of us.
+  const size_t others = member->peers().size();
+  log(LogLevel::kInfo, "device {}: shared with {} other processes", device.ordinal, others);
+  return member;
 }
 
-void follow_limits(Member& member) {
-  Device& device = member.device();
+void join(Device& device) {
+  Member* member = member_at(device, *current_options());
+  // With our mutex held we cannot give, but nobody asks a process that holds nothing.
+  if (member != nullptr && device.budget.reserved() == 0) clear_guarantees(*member);
+}
+
+void follow_options(Device& device) {
+  std::unique_lock guard(device.mutex);
+  const std::shared_ptr<const Options> options = current_options();
+  const bool was_member = members[device.ordinal] != nullptr;
+  const bool has_risen = was_member && members[device.ordinal].load()->apply(*options);
+  if (!options->share || (was_member && !has_risen)) return;
   std::shared_ptr<Context> context;
-  {
-    const std::lock_guard guard(device.mutex);
-    if (!member.apply(*current_options())) return;
-    for_each_open_cache(device, [&](Cache& cache) { context = cache.context; });
-  }
+  for_each_open_cache(device, [&](Cache& cache) { context = cache.context; });
   if (!context) return;
+  Member& member = *member_at(device, *options);
+  guard.unlock();
   const WorkScope scope(context->handle());
   clear_guarantees(member);
 }
 
+void await_answers_under_way() {
+  for (Member* member : members) {
+    if (member == nullptr) continue;
+    const std::lock_guard guard(member->answering_mutex());
+  }
+}
+
+void follow_options_everywhere() {
+  const bool is_sharing = current_options()->share;
+  if (!is_sharing) await_answers_under_way();
+  for (Device* device : devices) {
+    if (device == nullptr || (!is_sharing && members[device->ordinal] == nullptr)) continue;
+    try {
+      require_usable_process();
+      follow_options(*device);
+    } catch (const Error& error) {
+      // The options stand, and the next change tries again.
+      log(LogLevel::kWarn, "device {}: cannot share as the options say: {}", device->ordinal,
+          error.what());
+    }
+  }
+}
+
 [[gnu::constructor]] void listen_to_allocator() {
   listeners.on_device_used = join;
-  listeners.on_limits_changed = [] {
-    for (Member* member : members) {
-      try {
-        if (member == nullptr) continue;
-        require_usable_process();
-        follow_limits(*member);
-      } catch (const Error& error) {
-        // The options stand, and the next shortage asks again.
-        log(LogLevel::kWarn, "cannot make room for the new guarantee: {}", error.what());
-      }
-    }
-  };
+  listeners.on_limits_changed = follow_options_everywhere;
   listeners.ask_other_processes = [](Device& device, uint64_t bytes, int round) {
     Member* member = members[device.ordinal];
     return member != nullptr && current_options()->share && ask_for_memory(*member, bytes, round);
   };
+  listeners.ask_for_a_context = [](const Device& device) {
+    return current_options()->share && ask_for_a_context(device);
+  };
 }
 
 }  // namespace
+
+void hold_answers(bool is_held) {
+  holds_on_answers += is_held ? 1 : -1;
+  if (is_held) await_answers_under_way();
+}
+
 }  // namespace vram::card

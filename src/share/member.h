@@ -22,6 +22,8 @@ class Member final : public Neighbours {
   Peers peers();
   // Held by the thread that is asking the peers.
   std::mutex& asking_mutex() { return asking_mutex_; }
+  // Held while a question is answered. It is taken before the device's mutex.
+  std::mutex& answering_mutex() { return answering_mutex_; }
 
   // Says whether the guarantee has risen.
   bool apply(const Options& options);
@@ -41,6 +43,7 @@ class Member final : public Neighbours {
   const OwnNotice notice_;
   Roster roster_;
   std::mutex asking_mutex_;
+  std::mutex answering_mutex_;
   std::mutex notice_mutex_;
   Holding holding_;
 };

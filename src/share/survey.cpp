@@ -38,10 +38,10 @@ bool is_stopped(int pid) {
 }
 
 // A peer that has sat on an earlier question is not waited for again.
-Answers ask_all(Peers peers, Topic topic, Clock::duration patience) {
+Answers ask_all(Peers peers, Topic topic, Clock::duration patience, uint64_t bytes = 0) {
   std::erase_if(peers, [](const auto& p) { return !p->is_understood() || is_stopped(p->pid()); });
   for (const auto& peer : await_answers(peers, Clock::now())) peer->take_answer();
-  for (const auto& peer : peers) peer->ask(topic);
+  for (const auto& peer : peers) peer->ask(topic, bytes);
   Answers answers;
   for (;;) {
     std::erase_if(peers, [&](const auto& peer) {
@@ -73,7 +73,7 @@ Sighting sighting_of(const Peer& peer, const Answers& answers, uint64_t total) {
   }
   sighting.posted = {notice->reserved, std::min(notice->limit.load(), total), notice->guarantee};
   if (answer != answers.end() && answer->second.figures.cached <= total) {
-    sighting.state = State::kSharing;
+    sighting.state = answer->second.is_off != 0 ? State::kNotSharing : State::kSharing;
     sighting.figures = answer->second.figures;
   }
   return sighting;
@@ -134,6 +134,7 @@ Trimmed trim_process(const Device& device, int pid) {
       const Answers answers = ask_all({peer}, Topic::kTrim, kTrimPatience);
       if (answers.empty()) break;
       const Answer& answer = answers.begin()->second;
+      if (answer.is_off != 0) return {};
       trimmed.state = State::kSharing;
       trimmed.released += std::min(answer.released, device.budget.total());
       trimmed.reserved = peer->notice()->reserved;
@@ -142,6 +143,14 @@ Trimmed trim_process(const Device& device, int pid) {
     }
   }
   return trimmed;
+}
+
+bool ask_for_a_context(const Device& device) {
+  constexpr uint64_t kAsked = 256 * kMiB;
+  Roster roster(uuid_of(device.ordinal));
+  const Answers answers = ask_all(roster.present(), Topic::kHandOver, kPatienceWithSilence, kAsked);
+  return std::any_of(answers.begin(), answers.end(),
+                     [](const auto& entry) { return entry.second.released != 0; });
 }
 
 }  // namespace vram::card

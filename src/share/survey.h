@@ -1,4 +1,4 @@
-// Looking at the processes that share a card, from outside: with no seat and no context.
+// Dealing with the processes that share a card, from outside: with no seat and no context.
 #pragma once
 
 #include <optional>
@@ -43,5 +43,8 @@ struct Trimmed {
 // One thread at a time may call these.
 Survey survey(const Device& device);
 Trimmed trim_process(const Device& device, int pid);
+
+// Asks each process for about what a context takes. Says whether any gave something.
+bool ask_for_a_context(const Device& device);
 
 }  // namespace vram::card

@@ -1,5 +1,5 @@
 add_executable(tenant blocks.cpp competitor.cpp tenant.cpp)
-target_include_directories(tenant PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(tenant PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tenant PRIVATE vramalloc sim_driver Threads::Threads)
 
 # The examples, with the simulator's runtime in place of NVIDIA's.

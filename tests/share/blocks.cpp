@@ -1,4 +1,4 @@
-#include "share/blocks.h"
+#include "blocks.h"
 
 #include <unistd.h>
 #include <vramalloc/vramalloc.h>

@@ -18,6 +18,34 @@ class Budgets(CardTest):
                 self.assertFalse(other.allocate(2 * MIB))
                 self.assertTrue(owner.allocate(256 * MIB))
 
+    def test_a_refusal_names_the_guarantee(self):
+        card = self.card()
+        card.join("guarantee:512MiB")
+        other = card.join()
+        self.assertFalse(other.allocate(600 * MIB))
+        self.assertIn("guarantee", other.error())
+
+    def test_two_that_grow_at_once_do_not_both_count_on_the_same_free_memory(self):
+        for backend, command, function in [
+            ("vmm", "allocate", "cuMemCreate"),
+            ("vmm", "allocate_stable", "cuMemCreate"),
+            ("malloc", "allocate", "cuMemAlloc"),
+            ("async", "allocate", "cuMemAllocFromPoolAsync"),
+        ]:
+            with self.subTest(backend=backend, command=command):
+                card = self.card()
+                owner, slow = card.join("guarantee:600MiB"), card.join(f"backend:{backend}")
+                slow.ask("stop_at", function)
+                slow.send(command, 400 * MIB)
+                slow.await_stop()
+                quick = card.join()
+                quick.send("allocate", 400 * MIB)
+                quick.has_answered(0.1)
+                slow.go_on()
+                self.assertTrue(slow.answer()["block"])
+                self.assertFalse(quick.answer()["block"])
+                self.assertTrue(owner.allocate(600 * MIB))
+
     def test_what_the_owner_holds_counts_towards_its_guarantee(self):
         card = self.card()
         card.join("guarantee:256MiB").hold(200 * MIB)

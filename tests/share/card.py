@@ -81,6 +81,9 @@ class Tenant:
 
     def stop(self):
         self.process.send_signal(signal.SIGSTOP)
+        self.await_stop()
+
+    def await_stop(self):
         os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def go_on(self):
@@ -136,6 +139,7 @@ class Card:
         return subprocess.run(
             list(map(str, arguments)),
             env=self.environment(options, settings),
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
             timeout=HANG_SECONDS,

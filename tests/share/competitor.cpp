@@ -1,11 +1,11 @@
-#include "share/competitor.h"
+#include "competitor.h"
 
 #include <vramalloc/vramalloc.h>
 #include <vramsim.h>
 
 #include <random>
 
-#include "share/blocks.h"
+#include "blocks.h"
 
 namespace tenant {
 

@@ -4,7 +4,7 @@ import os
 import signal
 import unittest
 
-from card import BACKENDS, MIB, CardTest
+from card import BACKENDS, COMMAND, MIB, PROGRAMS, CardTest, wait_until
 
 MOST = 768 * MIB
 
@@ -85,6 +85,29 @@ class HandOver(CardTest):
         self.assertEqual(asker.ask("resume")["status"], 0)
         asker.ask("check")
 
+    def test_a_newcomer_gets_room_for_the_context_that_the_library_starts(self):
+        card = self.card(settings="context_overhead:300MiB")
+        card.join().cache(700 * MIB)
+        for options, code in [("share:off", 1), ("share:on", 0)]:
+            result = card.run(PROGRAMS / "tenant", "--library-first", options=options)
+            self.assertEqual(result.returncode, code, result.stderr)
+
+    def test_memory_that_is_on_its_way_back_is_waited_for(self):
+        for backend, last_call in zip(
+            BACKENDS, ["cuMemRelease", "cuMemFree", "cuMemPoolTrimTo"], strict=True
+        ):
+            with self.subTest(backend):
+                card = self.card()
+                giver, asker = card.join(f"backend:{backend}"), card.join()
+                giver.cache(MOST)
+                giver.ask("stop_at", last_call)
+                giver.send("configure", "limit:2MiB")
+                giver.await_stop()
+                asker.send("allocate", MOST)
+                self.assertFalse(asker.has_answered(0.05))
+                giver.go_on()
+                self.assertTrue(asker.answer()["block"])
+
     def test_a_busy_process_gives_too(self):
         card = self.card()
         giver = card.join()
@@ -159,6 +182,42 @@ class HandOver(CardTest):
         giver.ask("reset")
         asker.cache(MOST)
         self.assertTrue(giver.allocate(MOST))
+
+    def test_sharing_can_begin_and_end_while_the_process_runs(self):
+        card = self.card()
+        asker, giver = card.join(), card.join("share:off")
+        giver.cache(MOST)
+        for options in ["share:on", "share:off"]:
+            self.assertEqual(giver.ask("configure", options)["status"], 0)
+        self.assertFalse(asker.allocate(MOST))
+        self.assertEqual([seen["state"] for seen in card.top()["processes"]].count("sharing"), 1)
+        giver.ask("configure", "share:on,guarantee:64MiB")
+        self.assertFalse(asker.allocate(1000 * MIB))
+        self.assertTrue(asker.allocate(MOST))
+
+    def test_a_program_can_have_the_driver_to_itself_for_a_reset(self):
+        for begin, end in [
+            ("configure share:off", "configure share:on"),
+            ("hold_answers 1", "hold_answers 0"),
+        ]:
+            with self.subTest(begin):
+                card = self.card()
+                giver, asker = card.join("backend:malloc"), card.join()
+                for block in [giver.hold(64 * MIB) for _ in range(12)]:
+                    giver.ask("free", block)
+                giver.ask("sync")
+                giver.ask("dawdle_at", "cuMemFree")
+                asker.send("allocate", 600 * MIB)
+                wait_until(lambda g=giver: g.physical() < MOST, "it is giving")
+                giver.ask(begin)
+                calls = giver.ask("counts")["driver_calls"]
+                self.assertTrue(asker.answer()["block"])
+                card.top("nvml:off")
+                card.run(COMMAND, "trim", giver.pid)
+                self.assertEqual(giver.ask("counts")["driver_calls"], calls)
+                giver.ask(end)
+                card.run(COMMAND, "trim", giver.pid)
+                self.assertEqual(giver.physical(), 0)
 
     def test_a_forked_child_does_not_keep_its_parents_seat(self):
         card = self.card()

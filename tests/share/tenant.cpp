@@ -1,18 +1,21 @@
 // A process on a simulated card. It answers each line of commands with a line of JSON, and sleeps
-// in between. Usage: tenant [--no-stamps]
+// in between. Usage: tenant [--no-stamps] [--library-first]
 
 #include <unistd.h>
 #include <vramalloc/vramalloc.h>
 #include <vramsim.h>
 
+#include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <iomanip>
 #include <iostream>
 #include <optional>
 #include <sstream>
 
-#include "share/blocks.h"
-#include "share/competitor.h"
+#include "blocks.h"
+#include "capi/private.h"
+#include "competitor.h"
 
 namespace tenant {
 namespace {
@@ -98,6 +101,12 @@ class Tenant {
       competitor_.reset();
     } else if (command == "spin") {
       start_spinning();
+    } else if (command == "stop_at") {
+      stop_at(next<std::string>(words));
+    } else if (command == "hold_answers") {
+      MUST(vramp_hold_answers(next<int>(words)));
+    } else if (command == "dawdle_at") {
+      dawdle_at(next<std::string>(words));
     } else if (command == "fork") {
       const pid_t child = fork();
       if (child == 0) _exit(static_cast<int>(sleep(60)));
@@ -110,6 +119,28 @@ class Tenant {
       return false;
     }
     return true;
+  }
+
+  // Stops the process at the next call of a driver function.
+  static void stop_at(const std::string& function) {
+    static std::string awaited;
+    awaited = function;
+    const auto hook = [](void*, const char* called) {
+      if (awaited != called) return;
+      vramsim_set_hook(nullptr, nullptr);
+      raise(SIGSTOP);
+    };
+    vramsim_set_hook(hook, nullptr);
+  }
+
+  // Slows each call of a driver function.
+  static void dawdle_at(const std::string& function) {
+    static std::string slowed;
+    slowed = function;
+    const auto hook = [](void*, const char* called) {
+      if (slowed == called) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    };
+    vramsim_set_hook(hook, nullptr);
   }
 
   // Warm calls without a break, until the process is killed.
@@ -159,8 +190,12 @@ class Tenant {
 }  // namespace tenant
 
 int main(int argc, char** argv) try {
+  const auto has_flag = [&](std::string_view flag) {
+    return std::find(argv + 1, argv + argc, flag) != argv + argc;
+  };
+  if (has_flag("--library-first")) MUST(vram_reserve(0, 1));
   tenant::enter_context();
-  tenant::Tenant process(argc < 2 || std::string(argv[1]) != "--no-stamps");
+  tenant::Tenant process(!has_flag("--no-stamps"));
   for (std::string line; std::getline(std::cin, line);) {
     const std::string members = process.obey(line);
     std::cout << '{' << members << "}\n" << std::flush;

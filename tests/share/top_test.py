@@ -144,13 +144,17 @@ class Top(CardTest):
         card, _, _ = self.busy_card()
         terminal = Terminal(self, card, 160, "--interval", "3600")
         self.assertRegex(terminal.frame(), r"LIVE +CACHED.*SPILLED +COMMAND\n.* 96.* 160.*模型 one")
-        for columns in [80, 40, 24]:
+        for columns, cached in [
+            (80, r"CACHED.*\n.* 160M "),
+            (40, "cached 160.00 MiB"),
+            (24, "160"),
+        ]:
             terminal.resize(columns)
             terminal.process.send_signal(signal.SIGWINCH)
             frame = terminal.frame()
             widths = [len(line) + len(re.findall("[模型]", line)) for line in frame.split("\n")]
             self.assertLessEqual(max(widths), columns, frame)
-            self.assertRegex(frame, r"160(\.0+)? MiB")
+            self.assertRegex(frame, cached)
         os.write(terminal.ours, b"q")
         terminal.read_until("\x1b[?1049l")
         self.assertEqual(terminal.process.wait(HANG_SECONDS), 0)

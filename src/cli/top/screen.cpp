@@ -32,14 +32,29 @@ constexpr auto kColumns = std::to_array<Column>({{"HELD", &vramp_process::held, 
                                                  {"PAUSED", &vramp_process::paused, true},
                                                  {"SPILLED", &vramp_process::spilled, true}});
 
+// Each takes less room than the one before.
+enum class Density : uint8_t { kEveryColumn, kFilledColumns, kShortSizes };
+
+// "1.46 GiB" as "1.46G", and "700.00 MiB" as "700M".
+std::string short_size(uint64_t bytes) {
+  constexpr size_t kMostCharacters = 4;
+  const std::string text = readable_size(bytes);
+  const size_t space = text.find(' ');
+  std::string number = text.substr(0, std::min(space, kMostCharacters));
+  if (number.back() == '.') number.pop_back();
+  return number + text[space + 1];
+}
+
 // Empty if there is nothing to say.
-std::string cell(const Card& card, const Process& process, const Column& column) {
+std::string cell(const Card& card, const Process& process, const Column& column,
+                 bool is_short = false) {
   uint64_t bytes = process.figures.*column.figure;
   if (column.figure == &vramp_process::held && bytes == VRAMP_UNKNOWN) {
     bytes = process.figures.reserved;
   }
   const bool is_off = column.figure == &vramp_process::limit ? bytes == card.total : bytes == 0;
-  return bytes == VRAMP_UNKNOWN || (column.is_optional && is_off) ? "" : readable_size(bytes);
+  if (bytes == VRAMP_UNKNOWN || (column.is_optional && is_off)) return "";
+  return is_short ? short_size(bytes) : readable_size(bytes);
 }
 
 std::string pid_of(const Process& process) {
@@ -106,7 +121,8 @@ void add_overview(Lines& lines, const Card& card, size_t width) {
 }
 
 // Empty if it leaves the commands too little room.
-Lines table(const Card& card, size_t width, bool has_empty_columns) {
+Lines table(const Card& card, size_t width, Density density) {
+  const bool has_empty_columns = density == Density::kEveryColumn;
   Lines rows(card.processes.size() + 1);
   const auto add_column = [&](const Lines& cells) {
     size_t widest = 0;
@@ -121,7 +137,9 @@ Lines table(const Card& card, size_t width, bool has_empty_columns) {
   add_column(cells);
   for (const Column& column : kColumns) {
     cells = {column.heading};
-    for (const Process& process : card.processes) cells.push_back(cell(card, process, column));
+    for (const Process& process : card.processes) {
+      cells.push_back(cell(card, process, column, density == Density::kShortSizes));
+    }
     const bool is_empty = std::count(cells.begin(), cells.end(), "") == std::ssize(card.processes);
     if (has_empty_columns || !is_empty) add_column(cells);
   }
@@ -154,9 +172,11 @@ Lines lay_out(const std::vector<Card>& cards, size_t width) {
     if (!lines.empty()) lines.emplace_back();
     add_overview(lines, card, width);
     if (card.processes.empty()) continue;
-    is_shared |= card.processes.front().figures.state != VRAMP_NOT_SHARING;
-    Lines rows = table(card, width, true);
-    if (rows.empty()) rows = table(card, width, false);
+    is_shared |= card.processes.front().figures.state != VRAMP_NOT_SHARING ||
+                 card.sum(&vramp_process::reserved) != 0;
+    Lines rows = table(card, width, Density::kEveryColumn);
+    if (rows.empty()) rows = table(card, width, Density::kFilledColumns);
+    if (rows.empty()) rows = table(card, width, Density::kShortSizes);
     if (rows.empty()) rows = paragraphs(card, width);
     lines.emplace_back();
     lines.insert(lines.end(), rows.begin(), rows.end());
