@@ -257,6 +257,17 @@ TEST_F(TwoDevices, APeerCopyNeedsNoPeerAccessForAnyKindOfMemory) {
   }
 }
 
+TEST_F(TwoDevices, AnOrdinaryCopyOfPlainMemoryNeedsNoPeerAccess) {
+  const CUdeviceptr source = allocate(kMiB);
+  fill(source, kMiB, 4, stream);
+  CUevent filled = record(stream);
+  use_device(1);
+  const CUdeviceptr target = allocate(kMiB);
+  EXPECT_OK(CU(cuStreamWaitEvent)(nullptr, filled, 0));
+  EXPECT_OK(CU(cuMemcpyAsync)(target, source, kMiB, nullptr));
+  EXPECT_TRUE(holds(target, kMiB, 4, nullptr));
+}
+
 TEST_F(TwoDevices, ACaptureThatTakesInAStreamOfTheOtherIsRuinedByASyncThere) {
   use_device(1);
   CUstream other = create_stream();

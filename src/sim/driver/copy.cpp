@@ -65,11 +65,13 @@ Action staging(World& w, const Side& to, const Side& from) {
 
 Work work_of(const Side& to, const Side& from, bool between_peers) {
   Work work;
-  const bool with_host = to.on_host() || from.on_host();
+  // Unified addressing finds the device of cuMemAlloc memory, if the other end is such or the host.
+  const auto is_located = [](const Side& side) {
+    return side.on_host() || side.kind == Region::Kind::kPlain;
+  };
+  const bool found = between_peers || (is_located(to) && is_located(from));
   for (const Side* const side : {&from, &to}) {
     if (side->pageable) continue;
-    // Unified addressing finds the device of cuMemAlloc memory for a copy to or from the host.
-    const bool found = between_peers || (with_host && side->kind == Region::Kind::kPlain);
     work.touches.push_back({.range = side->range, .writes = side == &to, .needs_rights = !found});
   }
   return work;

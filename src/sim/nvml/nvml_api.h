@@ -63,6 +63,7 @@ struct PciInfo {
 #pragma GCC visibility push(default)
 namespace vramsim::nvml {
 extern "C" {
+// NOLINTBEGIN(readability-identifier-naming): NVIDIA chose these names
 
 Status nvmlInit();
 Status nvmlInit_v2();
@@ -95,6 +96,7 @@ Status nvmlDeviceGetGraphicsRunningProcesses(Handle device, unsigned* count, Pro
 Status nvmlDeviceGetGraphicsRunningProcesses_v2(Handle device, unsigned* count, ProcessV2* out);
 Status nvmlDeviceGetGraphicsRunningProcesses_v3(Handle device, unsigned* count, ProcessV2* out);
 
+// NOLINTEND(readability-identifier-naming)
 }  // extern "C"
 }  // namespace vramsim::nvml
 #pragma GCC visibility pop
