@@ -28,6 +28,10 @@ endforeach()
 add_test(NAME Package.includes_point_down_the_layers
          COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/layers_test.py)
 
+add_test(NAME Package.interface_is_what_was_released
+         COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/interface_test.py)
+set_tests_properties(Package.interface_is_what_was_released PROPERTIES ENVIRONMENT "${environment}")
+
 if(NOT VRAMALLOC_BUILD_BENCHMARKS)
   return()
 endif()
