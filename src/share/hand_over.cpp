@@ -1,6 +1,7 @@
 #include "share/hand_over.h"
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "base/log.h"
@@ -15,6 +16,7 @@ using std::chrono::milliseconds;
 constexpr milliseconds kLongestWait{10000};
 constexpr milliseconds kLongestNap{32};
 constexpr int kMostAskings = 32;
+constexpr int kMostTries = 8;  // in each asking
 // Asking for this share of the card on top spares a run of small requests a hand-over each.
 constexpr uint64_t kExtraPerCard = 128;
 constexpr uint64_t kLeastAsked = 32 * kMiB;
@@ -24,6 +26,18 @@ uint64_t beyond_guarantee(const Peer& peer) {
   // One that is growing answers when it has finished, which is worth waiting for too.
   const uint64_t lowered = notice.lowered;
   return saturating_sub(notice.reserved + (notice.raised - lowered), notice.guarantee);
+}
+
+// Changes whenever one of them comes, goes, claims memory, takes it or gives it back.
+uint64_t activity_of(const Peers& peers) {
+  constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
+  uint64_t hash = peers.size();
+  for (const auto& peer : peers) {
+    for (const auto figure : {&Notice::raised, &Notice::lowered, &Notice::reserved}) {
+      hash = std::rotl(hash * kMixer, 32) + peer->notice()->*figure;
+    }
+  }
+  return hash;
 }
 
 struct Goal {
@@ -42,27 +56,16 @@ class HandOver {
   // Says whether the goal is met.
   bool run() {
     const std::lock_guard guard(member_.asking_mutex());
-    for (const auto& peer : member_.peers()) {
-      // An answer to a question from before says nothing of now.
-      givers_.push_back({.peer = peer, .is_answer_old = peer->is_asked()});
+    // Memory that changes hands while we look can be counted twice or not at all. So a failure is
+    // believed only if the others kept still.
+    Peers peers = member_.peers();
+    for (int tries = 0; tries < kMostTries && Clock::now() < deadline_; ++tries) {
+      const uint64_t activity = activity_of(peers);
+      if (try_among(peers)) return true;
+      peers = member_.peers();
+      if (activity_of(peers) == activity) break;
     }
-    collect(Clock::now());
-    for (;;) {
-      // In this order, so that memory which is on its way back is counted at least once.
-      const uint64_t hope = most_to_hope_for();
-      const Lack lack = measure_lack();
-      if (lack.for_us == 0) return true;
-      if (Clock::now() >= deadline_) return false;
-      const uint64_t departed = std::min(member_.roster().bytes_of_departed(), budget_.total());
-      if (goal_.is_for_a_request && departed + hope < lack.for_us) return false;
-      ask_around(lack.for_all + goal_.extra);
-      if (const std::optional<Clock::time_point> until = patience()) {
-        collect(std::min(*until, deadline_));
-      } else if (!nap_for_more(goal_.is_for_a_request ? saturating_sub(lack.for_us, departed)
-                                                      : 1)) {
-        return measure_lack().for_us == 0;  // one that we did not ask may just have trimmed
-      }
-    }
+    return false;
   }
 
  private:
@@ -79,6 +82,29 @@ class HandOver {
     uint64_t for_all;  // for the goal and everyone else's claim
     uint64_t for_us;   // less if our guarantee covers the request
   };
+
+  bool try_among(const Peers& peers) {
+    givers_.clear();
+    for (const auto& peer : peers) {
+      // An answer to a question from before says nothing of now.
+      givers_.push_back({.peer = peer, .is_answer_old = peer->is_asked()});
+    }
+    collect(Clock::now());
+    for (;;) {
+      const Lack lack = measure_lack();
+      if (lack.for_us == 0) return true;
+      if (Clock::now() >= deadline_) return false;
+      const uint64_t departed = std::min(member_.roster().bytes_of_departed(), budget_.total());
+      const uint64_t to_be_given = saturating_sub(lack.for_us, departed);
+      if (goal_.is_for_a_request && most_to_hope_for() < to_be_given) return false;
+      ask_around(lack.for_all + goal_.extra);
+      if (const std::optional<Clock::time_point> until = patience()) {
+        collect(std::min(*until, deadline_));
+      } else if (!nap_for_more(goal_.is_for_a_request ? to_be_given : 1)) {
+        return false;
+      }
+    }
+  }
 
   Lack measure_lack() const {
     const Claims claims = budget_.claims();
@@ -162,13 +188,6 @@ class HandOver {
   milliseconds nap_{1};
   std::vector<Giver> givers_;
 };
-
-// Changes whenever one of them takes memory or gives some back.
-uint64_t activity_of(const Peers& peers) {
-  uint64_t sum = 0;
-  for (const auto& peer : peers) sum += 3 * peer->notice()->raised + peer->notice()->reserved + 1;
-  return sum;
-}
 
 uint64_t extra_for(const Device& device) { return device.budget.total() / kExtraPerCard; }
 

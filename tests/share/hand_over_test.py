@@ -1,6 +1,8 @@
 """A process that runs short gets the others' idle memory, and nothing else of theirs."""
 
+import itertools
 import os
+import random
 import signal
 import unittest
 
@@ -152,18 +154,26 @@ class HandOver(CardTest):
                 giver.ask("end_capture")
                 giver.ask("check")
 
-    def test_two_that_ask_each_other_at_once_are_both_served(self):
-        card = self.card()
-        pair = [card.join(), card.join()]
-        third = card.join()
-        for _ in range(10):
-            third.cache(900 * MIB)
-            for tenant in pair:
-                tenant.send("allocate", 500 * MIB)
-            for tenant, answer in [(tenant, tenant.answer()) for tenant in pair]:
-                self.assertTrue(answer["block"], tenant.error())
-                tenant.ask("free", answer["block"])
-                tenant.ask("sync")
+    def test_requests_that_fill_the_card_at_one_moment_are_all_served(self):
+        choice = random.Random(1)
+        card = self.card("256MiB", "bytes:off")
+        askers = [card.join() for _ in range(4)]
+        givers = [card.join(f"backend:{backend}") for backend in BACKENDS]
+        for _ in range(int(os.environ.get("ROUNDS", "40"))):
+            for giver in givers:
+                giver.ask("configure", "limit:0")
+                giver.cache(choice.randrange(10, 32) * 2 * MIB)
+            chosen = choice.sample(askers, choice.randrange(2, 5))
+            cuts = [0, *sorted(choice.sample(range(1, 128), len(chosen) - 1)), 128]
+            trimmer = choice.choice(givers)
+            trimmer.send("configure", "limit:1")
+            for asker, (start, end) in zip(chosen, itertools.pairwise(cuts), strict=True):
+                asker.send("allocate", (end - start) * 2 * MIB)
+            trimmer.answer()
+            for asker, answer in [(asker, asker.answer()) for asker in chosen]:
+                self.assertTrue(answer["block"], asker.error())
+                asker.ask("free", answer["block"])
+                asker.ask("sync")
 
     def test_warm_calls_cost_no_more_driver_calls(self):
         def calls_of_a_warm_pair(options):

@@ -170,6 +170,15 @@ class Top(CardTest):
         terminal.process.wait(HANG_SECONDS)
         self.assertEqual(termios.tcgetattr(terminal.theirs), terminal.modes_before)
 
+    def test_the_files_of_a_job_with_the_same_options_are_left_alone(self):
+        card = self.card()
+        results = card.path / "results"
+        results.write_text("kept", encoding="utf-8")
+        options = f"record_file:{results},stats_file:{results},share:on"
+        self.assertEqual(card.run(COMMAND, "top", options=options).returncode, 0)
+        self.assertEqual(results.read_text(encoding="utf-8"), "kept")
+        self.assertCountEqual([file.name for file in card.path.iterdir()], ["card", "results"])
+
     def test_bad_input_is_named(self):
         card = self.card()
         for interval in ["0", "nan", "1e9", "soon"]:
