@@ -16,6 +16,7 @@ constexpr int kCurrentDevice = -1;
 // What allocators are expected to throw, with the cause as its what().
 class OutOfMemory : public std::bad_alloc {
  public:
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing): it only holds the text
   explicit OutOfMemory(const char* message) : text_(message) {}
 
   const char* what() const noexcept override { return text_.what(); }
