@@ -116,6 +116,19 @@ class Causes(unittest.TestCase):
         gpu.call("vram_capture_end", 0, stream)
         gpu.alloc(20 * MIB, stream)
 
+    @on_gpu(backends=("malloc",))
+    def test_a_cache_that_cannot_be_given_back_during_a_capture(self, gpu):
+        gpu.start_context()
+        stream = gpu.new_stream()
+        for block in [gpu.alloc(100 * MIB, stream) for _ in range(2)]:
+            gpu.free(block, stream)
+        gpu.cu("cuStreamSynchronize", stream)
+        gpu.cu("cuStreamBeginCapture_v2", stream, 0)
+        message = gpu.failure_of(150 * MIB, stream)
+        self.expect(message, "during a capture, and 200.00 MiB is cached", "vram_trim before")
+        gpu.end_capture(stream)
+        gpu.alloc(150 * MIB, stream)
+
     @on_gpu()
     def test_frees_that_await_an_importer(self, gpu):
         block, handle = gpu.alloc(240 * MIB), create_string_buffer(128)
