@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "cli/run/command.h"
+#include "preload/tally.h"
+
+namespace vram::cli {
+
+// Makes the tally, and names it in the environment.
+const preload::Tally& share_tally();
+
+// What the job's processes did, or why nothing was seen of them.
+std::string summary_of(const preload::Tally& tally, const RunFlags& flags);
+
+}  // namespace vram::cli

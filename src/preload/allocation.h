@@ -1,0 +1,35 @@
+// The handlers of calls that take device memory, or ask about it.
+#pragma once
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include "preload/tally.h"
+
+namespace vram::preload {
+
+CUresult allocate(PFN_cuMemAlloc_v3020 original, CUdeviceptr* out, size_t bytes);
+CUresult allocate_on_stream(PFN_cuMemAllocAsync_v11020 original, CUdeviceptr* out, size_t bytes,
+                            CUstream stream);
+CUresult get_memory_info(PFN_cuMemGetInfo_v3020 original, size_t* free, size_t* total);
+
+// Gives the cache back to the driver: first what is idle, then what must be waited for. False if
+// there is no such step.
+bool make_room(int step);
+
+template <typename Function, typename... Arguments>
+CUresult with_room(Function original, Arguments... arguments) {
+  CUresult result = original(arguments...);
+  for (int step = 0; result == CUDA_ERROR_OUT_OF_MEMORY && make_room(step); ++step) {
+    result = original(arguments...);
+  }
+  return result;
+}
+
+template <typename Function, typename... Arguments>
+CUresult allocate_elsewhere(Function original, Arguments... arguments) {
+  note_sighting(kSawOtherMemory);
+  return with_room(original, arguments...);
+}
+
+}  // namespace vram::preload

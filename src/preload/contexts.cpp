@@ -1,0 +1,99 @@
+#include "preload/contexts.h"
+
+#include <algorithm>
+
+#include "preload/notices.h"
+
+namespace vram::preload {
+namespace {
+
+bool is_same(const Capture& a, const Capture& b) {
+  return a.stream == b.stream && a.place.context == b.place.context &&
+         (a.stream != CU_STREAM_PER_THREAD || a.thread == b.thread);
+}
+
+}  // namespace
+
+bool Contexts::has_capture(int device) const {
+  return std::ranges::any_of(captures_, [&](const Capture& one) { return one.place.device == device; });
+}
+
+Contexts::Plan Contexts::plan_free(const Block& block, bool wants_to_wait) {
+  Plan plan{Verdict::kWait};
+  const std::lock_guard guard(mutex_);
+  bool may_wait = !has_capture(block.place.device);
+  for (const auto& [owner, user] : users_) {
+    // Whoever frees such a block has seen its work finish.
+    if (owner != block.place.context || block.is_stream_ordered) continue;
+    plan.others.push_back(user);
+    may_wait &= !has_capture(user.device);
+  }
+  // The library's hold covers one context, and relies on knowing of every capture.
+  const bool may_hold = plan.others.empty() && (may_wait || !has_stopped_serving());
+  if (may_hold && !(wants_to_wait && may_wait)) return {Verdict::kHold};
+  if (!may_wait) {
+    deferred_.push_back(block);
+    return {Verdict::kDeferred};
+  }
+  ++waits_[block.place.device];
+  for (const Place& other : plan.others) ++waits_[other.device];
+  return plan;
+}
+
+void Contexts::end_wait(const Block& block, const Plan& plan) {
+  const std::lock_guard guard(mutex_);
+  --waits_[block.place.device];
+  for (const Place& other : plan.others) --waits_[other.device];
+  if (!captures_.empty()) wait_ended_.notify_all();
+}
+
+std::vector<Block> Contexts::take_deferred() {
+  const std::lock_guard guard(mutex_);
+  return std::exchange(deferred_, {});
+}
+
+void Contexts::add_user(CUcontext owner, const Place& user) {
+  const std::pair pair(owner, user);
+  const std::lock_guard guard(mutex_);
+  if (owner != user.context && std::ranges::find(users_, pair) == users_.end()) {
+    users_.push_back(pair);
+  }
+}
+
+void Contexts::begin_capture(const Capture& capture) {
+  std::unique_lock guard(mutex_);
+  captures_.push_back(capture);
+  wait_ended_.wait(guard, [&] { return waits_[capture.place.device] == 0; });
+}
+
+std::optional<Capture> Contexts::find_capture(CUstream stream, CUcontext context) {
+  const std::lock_guard guard(mutex_);
+  for (const Capture& capture : captures_) {
+    const Place place = stream == CU_STREAM_PER_THREAD ? Place{context} : capture.place;
+    if (is_same(capture, {stream, place})) return capture;
+  }
+  return std::nullopt;
+}
+
+void Contexts::end_capture(const Capture& capture) {
+  const std::lock_guard guard(mutex_);
+  const auto found =
+      std::ranges::find_if(captures_, [&](const Capture& one) { return is_same(one, capture); });
+  if (found != captures_.end()) captures_.erase(found);
+}
+
+bool Contexts::is_capturing(int device) {
+  const std::lock_guard guard(mutex_);
+  return has_capture(device);
+}
+
+void Contexts::forget(CUcontext context) {
+  const std::lock_guard guard(mutex_);
+  std::erase_if(captures_, [&](const Capture& one) { return one.place.context == context; });
+  std::erase_if(deferred_, [&](const Block& block) { return block.place.context == context; });
+  std::erase_if(users_, [&](const auto& pair) {
+    return pair.first == context || pair.second.context == context;
+  });
+}
+
+}  // namespace vram::preload

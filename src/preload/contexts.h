@@ -1,0 +1,62 @@
+// Which contexts a free must wait for, and whether it may: a context-wide wait ruins any capture on
+// its device. So no capture begins during such a wait, and no such wait during a capture.
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "preload/block.h"
+
+namespace vram::preload {
+
+struct Capture {
+  CUstream stream = nullptr;
+  Place place;
+  std::thread::id thread = std::this_thread::get_id();
+};
+
+class Contexts {
+ public:
+  enum class Verdict : uint8_t {
+    kWait,      // for the block's context and `others`, then call end_wait
+    kHold,      // the library can hold the block until its context's work has finished
+    kDeferred,  // nothing can be done yet: the block is kept until take_deferred
+  };
+  struct Plan {
+    Verdict verdict;
+    std::vector<Place> others;
+  };
+
+  Plan plan_free(const Block& block, bool wants_to_wait);
+  void end_wait(const Block& block, const Plan& plan);
+  std::vector<Block> take_deferred();
+
+  // Work in `user` may touch the blocks of `owner`.
+  void add_user(CUcontext owner, const Place& user);
+
+  // Returns once no wait is under way on the device.
+  void begin_capture(const Capture& capture);
+  // The capture that the calling thread means by this handle.
+  std::optional<Capture> find_capture(CUstream stream, CUcontext context);
+  void end_capture(const Capture& capture);
+  bool is_capturing(int device);
+
+  void forget(CUcontext context);
+
+ private:
+  bool has_capture(int device) const;
+
+  std::mutex mutex_;
+  std::condition_variable wait_ended_;
+  std::array<int, kMostDevices> waits_{};
+  std::vector<Capture> captures_;
+  std::vector<std::pair<CUcontext, Place>> users_;
+  std::vector<Block> deferred_;
+};
+
+}  // namespace vram::preload

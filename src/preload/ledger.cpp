@@ -1,0 +1,71 @@
+#include "preload/ledger.h"
+
+#include <algorithm>
+
+namespace vram::preload {
+
+void Ledger::insert(const Block& block) {
+  const auto [entry, is_new] = blocks_.try_emplace(block.address, block);
+  if (!is_new) {  // it ended in a way that we did not see
+    uncount(entry->second);
+    entry->second = block;
+  }
+  ++counts_.live_blocks;
+  counts_.live_bytes += block.bytes;
+}
+
+void Ledger::uncount(const Block& block) {
+  --counts_.live_blocks;
+  counts_.live_bytes -= block.bytes;
+}
+
+void Ledger::add(const Block& block) {
+  const std::lock_guard guard(mutex_);
+  insert(block);
+  ++(block.source == Source::kDriver ? counts_.watched : counts_.served);
+  counts_.peak_bytes = std::max(counts_.peak_bytes, counts_.live_bytes);
+}
+
+void Ledger::count_failure() {
+  const std::lock_guard guard(mutex_);
+  ++counts_.failures;
+}
+
+std::optional<Block> Ledger::find(CUdeviceptr address) {
+  const std::lock_guard guard(mutex_);
+  const auto entry = blocks_.find(address);
+  return entry != blocks_.end() ? std::optional(entry->second) : std::nullopt;
+}
+
+std::optional<Block> Ledger::take(CUdeviceptr address) {
+  const std::lock_guard guard(mutex_);
+  const auto entry = blocks_.find(address);
+  if (entry == blocks_.end()) return std::nullopt;
+  const Block block = entry->second;
+  blocks_.erase(entry);
+  uncount(block);
+  ++(block.source == Source::kDriver ? counts_.watched_frees : counts_.served_frees);
+  return block;
+}
+
+void Ledger::put_back(const Block& block) {
+  const std::lock_guard guard(mutex_);
+  insert(block);
+  --(block.source == Source::kDriver ? counts_.watched_frees : counts_.served_frees);
+}
+
+std::vector<Block> Ledger::take_all_in(CUcontext context) {
+  const std::lock_guard guard(mutex_);
+  std::vector<Block> ended;
+  std::erase_if(blocks_, [&](const auto& entry) {
+    const Block& block = entry.second;
+    const bool is_in_a_pool = block.source == Source::kDriver && block.is_stream_ordered;
+    if (block.place.context != context || is_in_a_pool) return false;
+    ended.push_back(block);
+    uncount(block);
+    return true;
+  });
+  return ended;
+}
+
+}  // namespace vram::preload

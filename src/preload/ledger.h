@@ -1,0 +1,39 @@
+// The program's live blocks, and the counts that follow from them.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "preload/block.h"
+#include "preload/tally.h"
+
+namespace vram::preload {
+
+class Ledger {
+ public:
+  explicit Ledger(Counts& counts) : counts_(counts) {}
+
+  void add(const Block& block);
+  void count_failure();
+  std::optional<Block> find(CUdeviceptr address);
+
+  // Before the block is freed, while its address can have no other owner.
+  std::optional<Block> take(CUdeviceptr address);
+  // Its free failed.
+  void put_back(const Block& block);
+
+  // Takes the blocks that end with the context.
+  std::vector<Block> take_all_in(CUcontext context);
+
+ private:
+  void insert(const Block& block);
+  void uncount(const Block& block);
+
+  std::mutex mutex_;
+  std::unordered_map<CUdeviceptr, Block> blocks_;
+  Counts& counts_;
+};
+
+}  // namespace vram::preload

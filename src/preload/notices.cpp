@@ -1,0 +1,26 @@
+#include "preload/notices.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <tuple>
+
+namespace vram::preload {
+namespace {
+
+constinit std::atomic<bool> has_stopped{false};
+
+}  // namespace
+
+void tell_user(const std::string& message) {
+  const std::string line = "vramalloc: " + message + (message.ends_with('\n') ? "" : "\n");
+  std::ignore = write(STDERR_FILENO, line.data(), line.size());
+}
+
+void stop_serving(const std::string& reason) {
+  if (!has_stopped.exchange(true)) tell_user("allocations are left to the driver: " + reason);
+}
+
+bool has_stopped_serving() { return has_stopped.load(std::memory_order_relaxed); }
+
+}  // namespace vram::preload

@@ -1,0 +1,52 @@
+// What `vramalloc run` and the preload library tell each other. They are built together, so none of
+// it is a stable interface but the words of VRAMALLOC_PRELOAD.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+namespace vram::preload {
+
+inline constexpr const char* kLibraryFile = "libvramalloc_preload.so";
+
+// Holds some of these words, with commas between them.
+inline constexpr const char* kWordsVariable = "VRAMALLOC_PRELOAD";
+inline constexpr const char* kNoCacheWord = "no-cache";
+inline constexpr const char* kAsyncFreeWord = "async-free";
+inline constexpr const char* kQuietWord = "quiet";
+
+// "TOKEN:PATH" of the tally, a file that every process of the job maps. So its counts outlive a
+// crash or an _exit.
+inline constexpr const char* kTallyVariable = "VRAMALLOC_RUN_TALLY";
+
+// Of one process.
+struct alignas(64) Counts {
+  uint64_t served;     // allocations that vramalloc made
+  uint64_t watched;    // allocations that were left to the driver
+  uint64_t served_frees;
+  uint64_t watched_frees;
+  uint64_t failures;   // for lack of memory
+  uint64_t live_blocks;
+  uint64_t live_bytes;
+  uint64_t peak_bytes;
+  std::atomic<uint64_t> misses;        // as the library counts them
+  std::atomic<uint64_t> driver_calls;  // likewise
+  std::atomic<uint64_t> waited_ns;     // in frees
+};
+
+enum Sighting : uint8_t { kSawDriver = 1, kSawOtherMemory = 2 };
+
+struct Tally {
+  uint64_t token;
+  std::atomic<uint32_t> sightings;
+  std::atomic<uint32_t> processes;  // may pass the size of `counts`
+  std::array<Counts, 16384> counts;
+};
+
+// These two are the library's side.
+void note_sighting(Sighting sighting);
+// Null if no command is listening.
+Counts* claim_counts();
+
+}  // namespace vram::preload
