@@ -23,7 +23,6 @@ Contexts::Plan Contexts::plan_free(const Block& block, bool wants_to_wait) {
   const std::lock_guard guard(mutex_);
   bool may_wait = !has_capture(block.place.device);
   for (const auto& [owner, user] : users_) {
-    // Whoever frees such a block has seen its work finish.
     if (owner != block.place.context || block.is_stream_ordered) continue;
     plan.others.push_back(user);
     may_wait &= !has_capture(user.device);

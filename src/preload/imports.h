@@ -34,6 +34,7 @@ namespace vram::preload {
 
 // Member, exported symbol, type.
 #define VRAM_DRIVER_IMPORTS(X)                                                     \
+  X(get_version, "cuDriverGetVersion", PFN_cuDriverGetVersion_v2020) \
   X(get_current, "cuCtxGetCurrent", PFN_cuCtxGetCurrent_v4000)                     \
   X(get_device, "cuCtxGetDevice", PFN_cuCtxGetDevice_v2000)                        \
   X(push_current, "cuCtxPushCurrent_v2", PFN_cuCtxPushCurrent_v4000)               \

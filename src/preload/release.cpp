@@ -44,6 +44,11 @@ CUresult result_of_free(Session& session, vram_status status, const Block& block
 
 CUresult free_served(Session& session, const Block& block) {
   void* const pointer = as_pointer(block.address);
+  // CUDA makes the caller promise that the work on such a block has finished. Holding it is only
+  // a precaution.
+  if (block.is_stream_ordered && !session.settings.has_context_events) {
+    return result_of_free(session, session.library.free_finished(pointer), block);
+  }
   const bool wants_to_wait = !block.is_stream_ordered && !session.settings.frees_at_once;
   const Contexts::Plan plan = session.contexts.plan_free(block, wants_to_wait);
   if (plan.verdict == Contexts::Verdict::kDeferred) return CUDA_SUCCESS;

@@ -14,7 +14,7 @@ namespace {
 constinit std::atomic<Session*> the_session{nullptr};
 constinit std::atomic<bool> is_given_up{false};
 
-std::optional<Settings> read_settings(const Library& library) {
+std::optional<Settings> read_settings(const Library& library, const Driver& driver) {
   Settings settings;
   const char* const variable = std::getenv(kWordsVariable);
   for (std::string_view rest = variable != nullptr ? variable : ""; !rest.empty();) {
@@ -40,6 +40,14 @@ std::optional<Settings> read_settings(const Library& library) {
     return std::nullopt;
   }
   settings.splits = std::string_view(backend) != "auto";
+
+  constexpr int kFirstWithContextEvents = 12050;
+  int version = 0;
+  driver.get_version(&version);
+  settings.has_context_events = version >= kFirstWithContextEvents;
+  if (!settings.has_context_events && std::exchange(settings.frees_at_once, false)) {
+    tell_user("frees will wait: --async-free needs a driver for CUDA 12.5 or later");
+  }
   return settings;
 }
 
@@ -62,7 +70,7 @@ Session* Session::get() {
   Library library;
   Driver driver;
   const std::optional<Settings> settings =
-      library.load() && driver.load() ? read_settings(library) : std::nullopt;
+      library.load() && driver.load() ? read_settings(library, driver) : std::nullopt;
   if (!settings) {
     is_given_up = true;
     return nullptr;

@@ -49,6 +49,7 @@ class Allocation(Case):
                 PROGRAMS / "opens_driver", "dlsym", flags=flags, VRAMALLOC_SIM=sim
             )
             self.assertLessEqual(shown(finished)["driver_allocations"], 10, flags)
+            self.assertEqual("frees will wait" in finished.stderr, flags == "--async-free")
 
     def test_threads_mix_all_calls(self):
         self.in_each(MODES, "threads_mix_all_calls", sim="bytes:off")

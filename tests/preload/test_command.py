@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 
-from support import BUILD, COMMAND, MIB, PRELOAD, SCENARIOS, Case, environment, shown, summary
+from support import BUILD, COMMAND, MIB, PRELOAD, PROGRAMS, SCENARIOS, Case, environment, shown, summary
 
 WORK = (SCENARIOS, "leave_two_blocks")
 PEAK = 110 * MIB
@@ -104,10 +104,11 @@ class Reports(Case):
         rows = summary(finished)
         self.assertEqual(rows["peak"], "110.00 MiB")
         self.assertEqual((rows["allocations"], rows["from the cache"]), ("22", "18"))
-        self.assertRegex(rows["driver calls saved"], r"^\d+ of 42$")
         self.assertRegex(rows["waited in frees"], r"^\d+\.\d+ s")
         self.assertEqual(rows["never freed"], "2 blocks, 11.00 MiB")
         self.assertEqual(summary(self.preloaded(*WORK, "reset"))["never freed"], "0 blocks")
+        saved = summary(self.preloaded(PROGRAMS / "links_driver"))["driver calls saved"]
+        self.assertEqual(saved, "19999 (1 made for the program's 20000)")
 
     def test_it_says_why_nothing_was_intercepted(self):
         self.assertIn("never loaded the CUDA driver", self.preloaded("true").stderr)
@@ -122,7 +123,8 @@ class Reports(Case):
                     stats = self.stats()
                     self.assertEqual(stats["peak_requested_bytes"], PEAK)
                     self.assertEqual(stats["allocations"], 22)
-                    self.assertEqual(stats["driver_allocations"], facts["driver_allocations"])
+                    probes = 0 if flags == "--no-cache" else 1  # a page, to try out the device
+                    self.assertEqual(stats["driver_allocations"], facts["driver_allocations"] - probes)
                     self.assertEqual(self.replayed("t.csv")["peak_requested_bytes"], PEAK)
 
     def test_no_cache_only_watches(self):
@@ -186,7 +188,7 @@ class Flags(Case):
             ("./script", 127, "its interpreter is missing"),
             ("./text", 126, "Permission denied"),
         ]:
-            finished = self.preloaded(program, code=code, flags="--stats s.json", PATH="/usr/bin")
+            finished = self.preloaded(program, code=code, flags="--stats s.json", PATH="/none")
             self.assertEqual(finished.stderr, f"vramalloc: cannot run '{program}': {cause}\n")
         self.assertFalse((self.folder / "s.json").exists())
 

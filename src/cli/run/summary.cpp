@@ -119,7 +119,7 @@ std::string summary_of(const preload::Tally& tally, const RunFlags& flags) {
   } else {
     row("from the cache", std::to_string(job.hits));
     row("driver calls saved",
-        formatted("{} of {}", static_cast<int64_t>(job.calls - job.driver_calls), job.calls));
+        formatted("{} ({} made for the program's {})", saturating_sub(job.calls, job.driver_calls), job.driver_calls, job.calls));
   }
   row("waited in frees", describe_waiting(job, flags));
   row("never freed", counted(job.live_blocks, "block") +

@@ -7,7 +7,7 @@ namespace {
 
 Dl_info describe(void* function) {
   Dl_info info{};
-  REQUIRE(dladdr(function, &info) != 0 && info.dli_sname != nullptr);
+  REQUIRE(dladdr(function, &info) != 0);
   return info;
 }
 
@@ -36,6 +36,10 @@ SCENARIO(look_up_every_version) {
         REQUIRE(our_status == their_status && (ours == nullptr) == (theirs == nullptr));
         if (ours == nullptr) continue;
         const char* const symbol = describe(theirs).dli_sname;
+        if (symbol == nullptr) {  // the simulator knows the name, but exports no such function
+          REQUIRE(ours == theirs);
+          continue;
+        }
         require(describe(ours).dli_sname == std::string(symbol), symbol, __FILE__, __LINE__);
         // Our exports come first, so this holds only if every one of them is handed out.
         REQUIRE(ours == dlsym(RTLD_DEFAULT, symbol) && ours == dlsym(driver, symbol));

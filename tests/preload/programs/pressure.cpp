@@ -34,7 +34,7 @@ SCENARIO(another_library_needs_memory) {
   if (variant() == "create") OK(cuMemCreate(&handle, 8 * kMiB, &properties, 0));
   if (variant() == "pitch") OK(cudaMallocPitch(&pointer, &pitch, 4096, 2048));
   if (variant() == "module") {
-    vramsim_fail("cuModuleLoadData", 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
+    vramsim_fail("cuModuleLoadData", 1, 2, CUDA_ERROR_OUT_OF_MEMORY);
     OK(cuModuleLoadData(&module, ".version 7.0"));
     REQUIRE(counts().physical_bytes < full);
   }
