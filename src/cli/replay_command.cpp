@@ -1,9 +1,9 @@
 #include "cli/replay_command.h"
 
 #include "cli/output.h"
+#include "cli/replay_input.h"
 #include "cli/replay_report.h"
 #include "cli/simulator_flags.h"
-#include "replay/child.h"
 #include "replay/library_allocator.h"
 
 namespace vram::cli {
@@ -23,37 +23,15 @@ replay::GpuChoice gpu_from(const ReplayFlags& flags) {
   return {.device = flags.device};
 }
 
-std::string library_settings(const ReplayFlags& flags) {
-  std::vector<std::string> items = flags.conf;
-  if (flags.backend) items.push_back("backend:" + *flags.backend);
-  std::string settings;
-  for (const std::string& item : items) settings.append(settings.empty() ? "" : ",").append(item);
-  return settings;
-}
-
-// Guards that were never stored would read as damaged. Holding bytes is left to the user, since
-// with `fill` it takes as much host memory as the trace does device memory.
-void refuse_guards_without_bytes(const std::string& settings) {
-  const bool guarded = replay::value_from_child([&settings] {
-    const char* guard = nullptr;
-    replay::check(vram_configure(settings.c_str()));
-    replay::check(vram_get_option(&guard, "guard"));
-    return parse_size(guard) != 0;
-  });
-  if (guarded && !user_asked_for_bytes()) {
-    throw UsageError(
-        "the options guard and debug need the simulator to hold real bytes, in host memory: set "
-        "VRAMALLOC_SIM=bytes:on, or add --conf guard:0");
-  }
-}
-
 }  // namespace
 
 ExitCode run_replay(const ReplayFlags& flags) {
   const replay::GpuChoice gpu = gpu_from(flags);
-  const std::string settings = library_settings(flags);
+  std::vector<std::string> conf = flags.conf;
+  if (flags.backend) conf.push_back("backend:" + *flags.backend);
+  const std::string settings = replay_settings(conf);
   if (!gpu.device) refuse_guards_without_bytes(settings);
-  const Trace trace = read_trace(flags.trace);
+  const Trace trace = read_with_progress(flags.trace, flags.recorded_device);
   const replay::AllocatorFactory allocator = library_allocator(
       flags.raw_streams ? StreamNaming::kRaw : StreamNaming::kRegistered, settings);
 
@@ -74,6 +52,10 @@ ExitCode run_replay(const ReplayFlags& flags) {
   }
   show_progress("");
 
+  if (trace.device_peaks.size() > 1 && !flags.recorded_device) {
+    print_error("replayed the file's device " + std::to_string(trace.device) +
+                ", whose peak is the highest; --recorded-device chooses another");
+  }
   flags.json ? print_as_json(report) : print_as_table(report);
   if (!report.outcome.completed) print_error(refusal_text(report));
   if (report.outcome.finding_count != 0) return ExitCode::kFindings;

@@ -15,6 +15,7 @@ struct ReplayFlags {
   std::optional<std::string> backend;
   std::vector<std::string> conf;
   std::optional<int> device;
+  std::optional<int> recorded_device;
   bool min_capacity = false;
   bool raw_streams = false;
   bool no_timing = false;

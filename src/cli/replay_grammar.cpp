@@ -7,7 +7,8 @@ Subcommand add_replay(CLI::App& app) {
   static ReplayFlags flags;
   CLI::App* command =
       app.add_subcommand("replay", "Run an allocation trace, and report what it needed");
-  command->add_option("TRACE", flags.trace, "CSV of op,id,bytes,stream; plain or gzipped")
+  command
+      ->add_option("TRACE", flags.trace, "A trace, snapshot, profile or RMM log; plain or gzipped")
       ->type_name("")
       ->required();
   command->add_option("--capacity", flags.capacity, "The simulated device's size (default 1TiB)")
@@ -21,6 +22,10 @@ Subcommand add_replay(CLI::App& app) {
   command->add_flag("--min-capacity", flags.min_capacity,
                     "Find the smallest device that completes");
   command->add_option("--device", flags.device, "Use real GPU number N, not the simulator")
+      ->type_name("N");
+  command
+      ->add_option("--recorded-device", flags.recorded_device,
+                   "Which of the file's devices (default: the highest peak)")
       ->type_name("N");
   command->add_flag("--raw-streams", flags.raw_streams,
                     "Use vram_alloc and vram_free, not registered streams");

@@ -21,8 +21,8 @@ double modelled_ms(const ReplayReport& report) {
   return static_cast<double>(report.outcome.costs.modelled_ns) / 1e6;
 }
 
-uint64_t refused_line(const ReplayReport& report) {
-  return report.trace.line_of(report.outcome.rows_done);
+std::string refused_place(const ReplayReport& report) {
+  return report.trace.place_of(report.outcome.rows_done);
 }
 
 template <typename T>
@@ -90,7 +90,7 @@ void print_min_capacity(const ReplayReport& report) {
 }  // namespace
 
 std::string refusal_text(const ReplayReport& report) {
-  return fmt::format("line {} of the trace: {}", refused_line(report), report.outcome.refusal);
+  return fmt::format("{} of the trace: {}", refused_place(report), report.outcome.refusal);
 }
 
 void print_as_table(const ReplayReport& report) {
@@ -98,7 +98,7 @@ void print_as_table(const ReplayReport& report) {
   print_setup(report);
   print_row("result", outcome.completed
                           ? "completed"
-                          : fmt::format("out of memory at line {}", refused_line(report)));
+                          : fmt::format("out of memory at {}", refused_place(report)));
   print_costs(report);
   if (report.flags.min_capacity) print_min_capacity(report);
   if (!on_simulator(report)) return;
@@ -114,7 +114,9 @@ void print_as_json(const ReplayReport& report) {
   const double ns = std::round(report.speed.value_or(replay::WarmSpeed{}).ns_per_op * 100) / 100;
 
   Json json;
+  json["version"] = 1;
   json["trace"] = report.flags.trace;
+  json["recorded_device"] = report.trace.device;
   json["device"] = outcome.device_name;
   json["simulated"] = outcome.simulated;
   json["counted_by"] = simulator ? "simulator" : "library";
@@ -124,7 +126,11 @@ void print_as_json(const ReplayReport& report) {
   json["completed"] = outcome.completed;
   json["out_of_memory"] = nullptr;
   if (!outcome.completed) {
-    json["out_of_memory"] = {{"line", refused_line(report)}, {"message", outcome.refusal}};
+    const Trace& trace = report.trace;
+    const bool has_line = trace.has_lines() && outcome.rows_done >= trace.earlier_rows;
+    json["out_of_memory"] = {{"line", only_if(has_line, trace.line_of(outcome.rows_done))},
+                             {"event", trace.event_at(outcome.rows_done + 1)},
+                             {"message", outcome.refusal}};
   }
   json["peak_requested_bytes"] = report.trace.peak_requested_bytes;
   json["peak_physical_bytes"] = outcome.costs.peak_physical_bytes;

@@ -46,6 +46,11 @@ class Allocator {
   // If `stream` did not allocate the block, it has been made to wait for the one that did.
   virtual void free(const Block& block, Stream stream) = 0;
   virtual void record_use(const Block& block, Stream stream) = 0;
+  // For calls that named no stream. The replayer queues their work on `stream`.
+  virtual void* allocate_unordered(uint64_t bytes, Stream stream) {
+    return allocate(bytes, stream);
+  }
+  virtual void free_unordered(const Block& block, Stream stream) { free(block, stream); }
 
   // Where its memory comes from, such as "vmm".
   [[nodiscard]] virtual std::string backend() const { return {}; }

@@ -14,6 +14,15 @@ class LibraryAllocator : public Allocator {
     backend_ = info.backend;
   }
 
+  void* allocate_unordered(uint64_t bytes, Stream /*stream*/) override {
+    void* ptr = nullptr;
+    check(vram_alloc_unordered(&ptr, bytes, device_));
+    return ptr;
+  }
+  void free_unordered(const Block& block, Stream /*stream*/) override {
+    check(vram_free_unordered(block.ptr));
+  }
+
   [[nodiscard]] std::string backend() const override { return backend_; }
 
   [[nodiscard]] std::optional<SelfReport> self_report() const override {

@@ -26,7 +26,7 @@ class Run {
   Run(const Trace& trace, const ReplayOptions& options)
       : trace_(trace),
         options_(options),
-        gpu_(options.gpu, trace.stream_count),
+        gpu_(options.gpu, std::max(trace.stream_count, options.retries_last_failure ? 1U : 0U)),
         simulator_(gpu_.simulator()),
         slots_(trace.slot_count) {}
 
@@ -62,24 +62,41 @@ class Run {
       if (done == count * 3 / 4) cold_calls = costs().memory_calls;
       if (options_.progress && done % kRowsPerProgress == 0) options_.progress(done);
       try {
+        retry_failure_at(done);
         play_row(trace_.rows[done]);
       } catch (const OutOfMemory&) {
         throw;
       } catch (const std::exception& error) {
-        throw std::runtime_error("at line " + std::to_string(trace_.line_of(done)) +
-                                 " of the trace: " + error.what());
+        throw std::runtime_error("at " + trace_.place_of(done) + " of the trace: " + error.what());
       }
       if (simulator_ != nullptr) simulator_->tick(1);
+      if (options_.observer) observe(done);
     }
+    retry_failure_at(count);
     outcome_.warm_memory_calls = costs().memory_calls - cold_calls;
+  }
+
+  void observe(size_t done) const {
+    const TraceRow& row = trace_.rows[done];
+    options_.observer(done, row.op == TraceOp::kAlloc ? slots_[row.slot].block.ptr : nullptr,
+                      simulator_->counts().physical_bytes);
+  }
+
+  void retry_failure_at(size_t moment) {
+    if (!options_.retries_last_failure || !trace_.last_failure) return;
+    if (trace_.last_failure->moment != moment) return;
+    Slot slot;
+    const TraceRow row{.bytes = trace_.last_failure->bytes};
+    allocate(slot, row);
+    free(slot, row);
   }
 
   void play_row(const TraceRow& row) {
     switch (row.op) {
       case TraceOp::kAlloc:
-        return allocate(slots_[row.slot], row.bytes, row.stream);
+        return allocate(slots_[row.slot], row);
       case TraceOp::kFree:
-        return free(slots_[row.slot], row.stream);
+        return free(slots_[row.slot], row);
       case TraceOp::kUse:
         join(slots_[row.slot], row.stream);
         return allocator_->record_use(slots_[row.slot].block, gpu_.streams()[row.stream]);
@@ -92,17 +109,21 @@ class Run {
     }
   }
 
-  void allocate(Slot& slot, uint64_t bytes, uint32_t stream) {
-    slot.block = {allocator_->allocate(bytes, gpu_.streams()[stream]), bytes, stream};
+  void allocate(Slot& slot, const TraceRow& row) {
+    const uint64_t bytes = row.bytes;
+    const uint32_t stream = row.stream;
+    const auto call = row.unordered ? &Allocator::allocate_unordered : &Allocator::allocate;
+    slot.block = {std::invoke(call, allocator_, bytes, gpu_.streams()[stream]), bytes, stream};
     slot.users.assign(1, stream);
     live_bytes_ += bytes;
     peak_live_bytes_ = std::max(peak_live_bytes_, live_bytes_);
-    if (simulator_ == nullptr || bytes == 0) return;
+    if (simulator_ == nullptr || bytes == 0 || !options_.queues_accesses) return;
     slot.judged_as = simulator_->block_begin(slot.block.ptr, bytes);
     access(slot, stream);
   }
 
-  void free(Slot& slot, uint32_t stream) {
+  void free(Slot& slot, const TraceRow& row) {
+    const uint32_t stream = row.stream;
     for (const uint32_t user : slot.users) {
       if (user != stream) access(slot, user);
     }
@@ -112,7 +133,8 @@ class Run {
     if (slot.judged_as) simulator_->block_end(*slot.judged_as);
     slot.judged_as.reset();
     live_bytes_ -= slot.block.bytes;
-    allocator_->free(slot.block, gpu_.streams()[stream]);
+    const auto call = row.unordered ? &Allocator::free_unordered : &Allocator::free;
+    std::invoke(call, allocator_, slot.block, gpu_.streams()[stream]);
   }
 
   // A program waits for the allocating stream before it touches a block on another.

@@ -53,6 +53,12 @@ struct ReplayOptions {
   bool judge = true;  // needs the simulator
   // Called now and then, in the child, with the number of rows done.
   std::function<void(size_t)> progress;
+  // Called in the child after each row, with its block if it allocated one. Needs the simulator.
+  std::function<void(size_t row, void* block, uint64_t physical_bytes)> observer;
+  // With no judge and no lag, the accesses change nothing and take most of the time.
+  bool queues_accesses = true;
+  // Makes the request that the recorded allocator last refused, and frees it at once.
+  bool retries_last_failure = false;
 };
 
 Outcome replay(const Trace& trace, const AllocatorFactory& factory, const ReplayOptions& options);

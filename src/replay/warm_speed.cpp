@@ -128,7 +128,9 @@ class TimedPasses {
     Block* blocks = blocks_.data();
     for (const TraceRow& row : rows) {
       const Stream* stream = streams + row.stream;
-      if (row.op == TraceOp::kAlloc) {
+      if (row.unordered) [[unlikely]] {
+        play_unordered(row, *stream);
+      } else if (row.op == TraceOp::kAlloc) {
         blocks[row.slot] = {allocator.allocate(row.bytes, *stream), row.bytes, row.stream};
       } else if (row.op == TraceOp::kFree) {
         allocator.free(blocks[row.slot], *stream);
@@ -136,6 +138,12 @@ class TimedPasses {
         allocator.record_use(blocks[row.slot], *stream);
       }
     }
+  }
+
+  void play_unordered(const TraceRow& row, Stream stream) {
+    Block& block = blocks_[row.slot];
+    if (row.op == TraceOp::kFree) return allocator_->free_unordered(block, stream);
+    block = {allocator_->allocate_unordered(row.bytes, stream), row.bytes, row.stream};
   }
 
   Calls pass(size_t number) {

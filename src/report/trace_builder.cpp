@@ -4,10 +4,23 @@
 #include <limits>
 
 #include "base/text.h"
+#include "report/limits.h"
 
 namespace vram {
 
-void TraceBuilder::alloc(const std::string& id, uint64_t bytes, uint64_t stream) {
+int device_number(uint64_t number) {
+  if (number < limits::kDevices) return static_cast<int>(number);
+  throw TraceError("device " + std::to_string(number) + " is past the limit of " +
+                   std::to_string(limits::kDevices) + " devices");
+}
+
+void TraceBuilder::at_time(double us) {
+  if (!first_time_us_) first_time_us_ = us;
+  elapsed_us_ = std::max(elapsed_us_, us - *first_time_us_);
+}
+
+void TraceBuilder::alloc(const std::string& id, uint64_t bytes, uint64_t stream,
+                         const Origin& origin) {
   const uint16_t index = stream_index(stream);
   if (bytes > std::numeric_limits<uint64_t>::max() - live_bytes_) {
     throw TraceError("the live blocks add up to more than 2^64 bytes");
@@ -25,13 +38,15 @@ void TraceBuilder::alloc(const std::string& id, uint64_t bytes, uint64_t stream)
   }
   live_bytes_ += bytes;
   trace_.peak_requested_bytes = std::max(trace_.peak_requested_bytes, live_bytes_);
-  add({bytes, block->second.slot, index, TraceOp::kAlloc});
+  trace_.addresses.set(row_count(), origin.address);
+  trace_.holder_ids.set(row_count(), origin.holder);
+  add({bytes, block->second.slot, index, TraceOp::kAlloc, stream == kNoStream});
 }
 
 void TraceBuilder::free(const std::string& id, uint64_t stream) {
   const auto found = find_live(id, "free");
   const LiveBlock block = found->second;
-  add({block.bytes, block.slot, stream_index(stream), TraceOp::kFree});
+  add({block.bytes, block.slot, stream_index(stream), TraceOp::kFree, stream == kNoStream});
   live_bytes_ -= block.bytes;
   idle_slots_.push_back(block.slot);
   live_.erase(found);
@@ -48,6 +63,28 @@ void TraceBuilder::sync_stream(uint64_t stream) {
 void TraceBuilder::sync_device() { add({0, 0, 0, TraceOp::kSyncDevice}); }
 
 void TraceBuilder::step() { add({0, 0, 0, TraceOp::kStep}); }
+
+void TraceBuilder::reserved(uint64_t bytes) {
+  std::vector<Trace::Level>& levels = trace_.reserved;
+  if (levels.empty()) return levels.push_back({0, bytes});
+  if (levels.back().bytes != bytes) levels.push_back({row_count() + 1, bytes});
+}
+
+void TraceBuilder::failure(uint64_t bytes, uint32_t holder, std::optional<uint64_t> device_free) {
+  Trace::Failure failure{row_count(), bytes, live_bytes_, {}, trace_.capacity_bytes, holder};
+  if (!trace_.reserved.empty()) {
+    const uint64_t held = trace_.reserved.back().bytes;
+    failure.reserved_bytes = held;
+    if (device_free) failure.room_bytes = held + std::min(*device_free, UINT64_MAX - held);
+  }
+  trace_.last_failure = failure;
+  ++trace_.failure_count;
+}
+
+Trace TraceBuilder::finish() && {
+  for (Trace::Level& level : trace_.reserved) level.moment = std::min(level.moment, row_count());
+  return std::move(trace_);
+}
 
 TraceBuilder::LiveBlocks::iterator TraceBuilder::find_live(const std::string& id, const char* op) {
   const auto found = live_.find(id);
@@ -68,9 +105,14 @@ uint16_t TraceBuilder::stream_index(uint64_t stream) {
 
 void TraceBuilder::add(const TraceRow& row) {
   const size_t index = trace_.rows.size();
-  if (index == 0 || trace_.line_of(index - 1) + 1 != line_) {
-    trace_.line_runs.push_back({index, line_});
+  if (index == limits::kEvents) {
+    throw TraceError("more than the limit of " + std::to_string(limits::kEvents) + " events");
   }
+  std::vector<Trace::LineRun>& runs = trace_.line_runs;
+  if (index == 0 || runs.back().line + (index - runs.back().row) != line_) {
+    runs.push_back({index, line_});
+  }
+  trace_.times_us.set(index, elapsed_us_);
   trace_.rows.push_back(row);
   ++line_;
 }

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "report/trace.h"
+
+struct gzFile_s;
+
+namespace vram {
+
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+// An error whose text starts with its place in the file, such as "line 12".
+class ErrorAt : public TraceError {
+ public:
+  ErrorAt(const std::string& unit, uint64_t number, const std::string& cause)
+      : TraceError(unit + " " + std::to_string(number) + ": " + cause) {}
+};
+
+// A file read in chunks: unpacked if it is gzipped, and in UTF-8 if it was UTF-16. Both are told
+// from the content. Failures throw TraceError.
+class Input {
+ public:
+  explicit Input(const std::string& path, std::function<void(double)> progress = {});
+
+  // The start of the file, until `next` is called.
+  [[nodiscard]] std::string_view peek() const { return chunk_; }
+  // Valid until the next call. Empty at the end of the file.
+  std::string_view next();
+  // As it is on disk, or 0 for a pipe.
+  [[nodiscard]] uint64_t file_bytes() const { return file_bytes_; }
+
+ private:
+  enum class Encoding : uint8_t { kBytes, kUtf16Little, kUtf16Big };
+  struct Closer {
+    void operator()(gzFile_s* file) const;
+  };
+
+  static Encoding encoding_of(std::string_view start);
+  void read_chunk();
+  void decode_chunk();
+
+  std::function<void(double)> progress_;
+  std::unique_ptr<gzFile_s, Closer> file_;
+  Encoding encoding_ = Encoding::kBytes;
+  std::string chunk_;
+  uint64_t file_bytes_ = 0;
+  uint64_t unpacked_bytes_ = 0;
+  bool has_begun_ = false;
+};
+
+}  // namespace vram

@@ -1,0 +1,104 @@
+"""Verdicts, pile-ups, comparisons and the terminal's report."""
+
+import samples
+from harness import HEADER, ROOT, CommandTest
+from samples import GIB, MIB
+
+
+def loop(steps, leaked, mark="step,,,\n", tag=""):
+    """Each step has activations that come and go, and keeps blocks of the sizes `leaked(step)`."""
+    rows = ["op,id,bytes,stream,tag\n"]
+    for step in range(steps):
+        rows.append(mark)
+        rows += [f"alloc,a{i},{MIB + step},0,activations\n" for i in range(20)]
+        rows += [f"alloc,k{step}_{i},{size},0,{tag}\n" for i, size in enumerate(leaked(step))]
+        rows += [f"free,a{i},,0\n" for i in range(20)]
+    return "".join(rows)
+
+
+class Verdicts(CommandTest):
+    def test_a_fragmented_job_would_have_fitted(self):
+        found = self.findings(samples.crashed_snapshot(400 * MIB))
+        self.assertEqual(
+            found["verdict"],
+            "The job ran out of memory asking for 400.00 MiB with 512.00 MiB in use of 1.01 GiB; "
+            "with vramalloc it would have fitted (simulated).",
+        )
+        self.assertEqual(found["simulation"]["capacity_bytes"], GIB + 10 * MIB)
+        self.assertIs(found["simulation"]["fits"], True)
+
+    def test_a_job_that_asked_for_too_much_would_not(self):
+        crashed = samples.crashed_snapshot(600 * MIB)
+        found = self.findings(crashed)
+        self.assertIn("no allocator would help", found["verdict"])
+        self.assertIs(found["simulation"]["fits"], False)
+        self.assertIn("that fits in 2.00 GiB", self.findings(crashed, "--capacity=2G")["verdict"])
+
+    def test_the_answer_comes_from_a_simulation(self):
+        found = self.findings(samples.crashed_snapshot(400 * MIB), "--conf=headroom:200MiB")
+        self.assertIn("would not have fitted with vramalloc either", found["verdict"])
+        path = ROOT / "bench/traces/fragmented.csv"
+        for backend, fits in [("vmm", True), ("malloc", False)]:
+            found = self.findings(path, "--capacity=1GiB", f"--conf=backend:{backend}")
+            self.assertIs(found["simulation"]["fits"], fits)
+
+    def test_idle_memory_in_graph_pools_is_not_counted_as_room(self):
+        crashed = samples.crashed_snapshot(400 * MIB)
+        for segment in crashed["segments"][:4]:
+            segment["segment_pool_id"] = (0, 1)
+        self.assertIs(self.findings(crashed)["simulation"]["fits"], False)
+
+    def test_claims_no_saving_where_most_blocks_have_no_history(self):
+        self.assertIn("at best", self.findings(samples.torch_snapshot())["verdict"])
+        history = [
+            samples.entry("segment_alloc", 0, 100 * MIB),
+            samples.entry("alloc", 0, 60 * MIB),
+            samples.entry("free_completed", 0, 60 * MIB),
+            samples.entry("segment_free", 0, 100 * MIB),
+        ]
+        found = self.findings({"segments": [], "device_traces": [history]})
+        self.assertIn("60.00 MiB, which is 40.00 MiB less", found["verdict"])
+
+
+class PileUps(CommandTest):
+    def piles(self, trace):
+        return [(pile["name"], pile["gained_blocks"]) for pile in self.findings(trace)["pile_ups"]]
+
+    def test_are_named_by_tag_or_size(self):
+        self.assertEqual(self.piles(loop(30, lambda _: [512], tag="losses")), [("losses", 28)])
+        self.assertEqual(self.piles(loop(30, lambda _: [512])), [("unnamed blocks of 512 B", 28)])
+        self.assertEqual(self.piles(loop(30, lambda step: [9 + step])), [("unnamed blocks", 28)])
+
+    def test_are_found_without_steps(self):
+        piles = self.piles(loop(100, lambda _: [512], mark="", tag="losses"))
+        self.assertEqual([name for name, _ in piles], ["losses"])
+
+    def test_warming_up_is_none(self):
+        for mark in ("step,,,\n", ""):
+            self.assertEqual(self.piles(loop(100, lambda step: [512] * (step < 9), mark)), [])
+
+
+class Terminal(CommandTest):
+    def test_gives_the_figures_and_lists_that_add_up(self):
+        trace = loop(6, lambda _: [1024 * i for i in range(1, 13)])
+        text = self.run_command("report", self.write(trace)).stdout
+        self.assertRegex(text, r"peak requested +20.46 MiB, at line 299, in step 6 of 6\n")
+        self.assertRegex(text, r"20.00 MiB +97.8% +20  activations\n")
+        self.assertRegex(text, r"36.00 KiB +0.2% +18  3 others\n")
+        self.assertRegex(text, r"over 4 steps\n +\+48.00 KiB +\+4 blocks  unnamed blocks of 12.00")
+
+    def test_compares_ranks(self):
+        files = [
+            self.write(
+                f"# rank: {rank}\n{HEADER[:-1]},tag\nalloc,1,{MIB},0,w\nalloc,2,{size},0,logits\n",
+                f"r{rank}.csv",
+            ).name
+            for rank, size in enumerate([2 * MIB, 9 * MIB, MIB])
+        ]
+        report = self.report_on(*files)
+        self.assertEqual(report["peak_requested_bytes"], 10 * MIB)
+        difference = {"name": "logits", "in_highest_bytes": 9 * MIB, "in_lowest_bytes": MIB}
+        self.assertEqual(report["comparison"], {"highest": 1, "lowest": 2, "holders": [difference]})
+        text = " ".join(self.run_command("report", *files).stdout.split())
+        self.assertIn("r1.csv (rank 1) peaks highest, at 10.00 MiB: 8.00 MiB more than r2", text)
+        self.assertIn("9.00 MiB 1.00 MiB logits", text)
