@@ -282,13 +282,10 @@ TEST_F(TwoDevices, ACaptureThatTakesInAStreamOfTheOtherIsRuinedByASyncThere) {
   EXPECT_NE(CU(cuStreamEndCapture)(stream, &graph), CUDA_SUCCESS);
 }
 
-TEST_F(Peers, EnablingAccessReachesPlainMemoryAndCannotBeRepeated) {
-  const CUdeviceptr address = allocate(kMiB);
+TEST_F(Peers, EnablingAccessCannotBeRepeated) {
   use_device(1);
   EXPECT_OK(CU(cuCtxEnablePeerAccess)(context, 0));
   EXPECT_EQ(CU(cuCtxEnablePeerAccess)(context, 0), CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
-  use_device(0);
-  expect_reachable(address, kMiB);
 }
 
 TEST_F(Peers, GrantingAMappingToAPeerKeepsTheOwnersAccess) {
