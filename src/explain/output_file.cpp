@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <climits>
 #include <csignal>
 #include <cstdlib>
@@ -29,12 +30,33 @@ std::string expanded(std::string_view pattern) {
   return expanded_pattern(pattern, getpid(), process_rank());
 }
 
+// The number in /dev/stdout, /dev/fd/3 and their kin.
+std::optional<int> descriptor_named(std::string_view path) {
+  if (path == "/dev/stdout") return STDOUT_FILENO;
+  if (path == "/dev/stderr") return STDERR_FILENO;
+  for (const std::string_view folder : {"/dev/fd/", "/proc/self/fd/"}) {
+    if (!path.starts_with(folder)) continue;
+    int number = 0;
+    const char* end = path.data() + path.size();
+    const auto [stop, error] = std::from_chars(path.data() + folder.size(), end, number);
+    if (error == std::errc() && stop == end) return number;
+  }
+  return std::nullopt;
+}
+
 // Such a file is somebody's stream, even if it leads to a regular file: it is only added to.
 bool is_a_stream(const std::string& path) {
   struct stat facts {};
-  return path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
-         path.starts_with("/proc/self/fd/") ||
-         (stat(path.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode));
+  return descriptor_named(path) || (stat(path.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode));
+}
+
+int open_for_output(const std::string& path, int flags) {
+  // Opened afresh it would have a position of its own, and later output would overwrite ours.
+  if (const auto shared = descriptor_named(path)) return fcntl(*shared, F_DUPFD_CLOEXEC, 0);
+  // O_NONBLOCK makes a FIFO with no reader an error, and not a wait for ever.
+  const int descriptor = open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
+  if (descriptor >= 0) fcntl(descriptor, F_SETFL, flags & O_APPEND);
+  return descriptor;
 }
 
 // Whether a file that nobody has locked is the work of another process of this job.
@@ -76,12 +98,9 @@ ssize_t write_without_sigpipe(int descriptor, std::string_view text) {
 
 }  // namespace
 
-// O_NONBLOCK makes a FIFO with no reader an error, and not a wait for ever.
 OutputFile::OutputFile(const std::string& path, int flags, const std::string& known_as)
-    : path_(known_as.empty() ? path : known_as),
-      descriptor_(open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666)) {
+    : path_(known_as.empty() ? path : known_as), descriptor_(open_for_output(path, flags)) {
   if (descriptor_ < 0) fail_to_write(path_);
-  fcntl(descriptor_, F_SETFL, flags & O_APPEND);
   struct stat facts {};
   is_regular_ = fstat(descriptor_, &facts) == 0 && S_ISREG(facts.st_mode);
 }

@@ -249,9 +249,17 @@ class Dump(InScratchFolder, unittest.TestCase):
         self.assertEqual(Path("old").read_text(), "precious")
 
     @on_gpu()
+    def test_standard_output_keeps_what_comes_before_and_after(self, gpu):
+        os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT), 1)
+        os.write(1, b"before ")
+        gpu.dump("/dev/stdout", STATS)
+        os.write(1, b"after")
+        self.assertEqual(Path("log").read_text(), f"before {gpu.describe(STATS)}after")
+
+    @on_gpu()
     def test_a_reader_that_has_gone_does_not_end_the_program(self, gpu):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         reader, writer = os.pipe()
         os.close(reader)
-        with self.assertRaisesRegex(StatusError, "cannot write"):
+        with self.assertRaisesRegex(StatusError, "Broken pipe"):
             gpu.dump(f"/dev/fd/{writer}", STATS)
