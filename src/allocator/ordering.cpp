@@ -71,10 +71,26 @@ bool can_cover_context(Cache& cache, const Stream& stream) {
          mode_of(CU_STREAM_LEGACY) == StreamMode::kOrdered;
 }
 
+// A later marker stands for all earlier ones, so one of the stream alone must follow those that
+// covered the context.
+void follow_wide_markers(Cache& cache, Stream& stream, CUstream handle) {
+  std::unique_lock guard(cache.lock);
+  if (stream.covered_widely <= stream.pool.finished) return;
+  CUevent event = stream.marker_for(stream.covered_widely)->event->handle();
+  guard.unlock();
+  cu.stream_wait_event(handle, event, 0U);
+}
+
 uint64_t record_on(Cache& cache, Stream& stream, CUstream handle, bool advance, bool is_wide) {
-  return record_marker(cache, stream, advance, [&](CUevent event) {
+  if (!is_wide) follow_wide_markers(cache, stream, handle);
+  const uint64_t stamp = record_marker(cache, stream, advance, [&](CUevent event) {
     is_wide ? cu.ctx_record_event(stream.context->handle(), event) : cu.event_record(event, handle);
   });
+  if (is_wide) {
+    const SpinGuard guard(cache.lock);
+    stream.covered_widely = std::max(stream.covered_widely, stamp);
+  }
+  return stamp;
 }
 
 void mark_whole_context(Cache& cache, const Polling& polling) {

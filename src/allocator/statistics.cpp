@@ -87,10 +87,7 @@ vram_stats stats_of(Cache& cache) {
   stats.paused.current = backend.paused_bytes();
   // No request can have the idle bytes of a paused cache.
   stats.pinned = gauge(cache.is_paused ? usage.cached() : usage.pinned(), usage.peak_pinned);
-  if (cache.is_paused) return stats;
-  cache.heap.for_each_cache_pool([&](const Pool& pool) {
-    stats.largest_block = std::max(stats.largest_block, largest_idle(pool));
-  });
+  if (!cache.is_paused) stats.largest_block = largest_idle_request(cache.heap);
   return stats;
 }
 
@@ -135,6 +132,19 @@ void bring_up_to_date(Cache& cache) {
 }
 
 }  // namespace
+
+uint64_t largest_idle_request(const Heap& heap) {
+  uint64_t largest = 0;
+  heap.for_each_cache_pool([&](const Pool& pool) {
+    pool.for_each_idle([&](const Block* block) {
+      // A request goes only to the arena of its own size.
+      const uint64_t usable =
+          block->arena == Arena::kSmall ? std::min(block->size, kLargestSmallBlock) : block->size;
+      if (arena_for(usable) == block->arena) largest = std::max(largest, usable);
+    });
+  });
+  return largest;
+}
 
 vram_stats device_stats(Device& device) {
   const std::shared_ptr<const Options> options = current_options();

@@ -38,6 +38,9 @@ inline constexpr auto kCounts =
                                          {"pages_moved", &vram_stats::pages_moved},
                                          {"spills", &vram_stats::spills}});
 
+// The most that one idle block could serve. Unlike the rest, it needs the cache's lock.
+uint64_t largest_idle_request(const Heap& heap);
+
 vram_stats device_stats(Device& device);
 // The same with no driver call, for when the process is exiting. `largest_block` is 0.
 vram_stats last_stats(Device& device);

@@ -78,7 +78,8 @@ struct Stream : std::enable_shared_from_this<Stream> {
 
   std::vector<Marker> markers;
   size_t newest_marker = 0;
-  uint64_t covered = 0;  // the highest stamp that some marker covers
+  uint64_t covered = 0;         // the highest stamp that some marker covers
+  uint64_t covered_widely = 0;  // the same, of the markers of the whole context
 
   Counters counters;
   uint64_t peak_pinned = 0;

@@ -28,19 +28,8 @@ struct CacheFacts {
 CacheFacts facts_of(Cache& cache) {
   const SpinGuard guard(cache.lock);
   if (cache.backend == nullptr) return {};
-  CacheFacts facts{cache.context, cache.backend->kind() == BackendKind::kVmm,
-                   cache.backend->page()};
-  cache.heap.for_each_cache_pool([&](const Pool& pool) {
-    pool.for_each_idle([&](const Block* block) {
-      // A request goes only to the arena of its own size.
-      const uint64_t usable =
-          block->arena == Arena::kSmall ? std::min(block->size, kLargestSmallBlock) : block->size;
-      if (arena_for(usable) == block->arena) {
-        facts.largest_idle = std::max(facts.largest_idle, usable);
-      }
-    });
-  });
-  return facts;
+  return {cache.context, cache.backend->kind() == BackendKind::kVmm, cache.backend->page(),
+          largest_idle_request(cache.heap)};
 }
 
 std::string own_figures(const Situation& s) {

@@ -157,6 +157,22 @@ TEST_F(PrivateApi, ContextMarkersSpoilNoAnnouncedCapture) {
   require_nothing_leaks();
 }
 
+TEST_F(PrivateApi, AnAnnouncementDoesNotNarrowAContextMarker) {
+  start("capacity:16MiB");
+  const Stream home = registered_stream();
+  const Stream side = raw_stream();
+  const Stream first_announced = registered_stream();
+  ok(vramp_stream_mark_context(home.registered));
+  const Block block = allocate(16 * kMiB, home);
+  order(home, side);
+  verify(block, side);
+  release_unread(block, home);
+  for (const Stream& stream : {first_announced, home}) announce_capture(stream);
+  finish(home);
+  use_briefly(16 * kMiB, raw_stream());
+  for (const Stream& stream : {first_announced, home}) announce_capture_end(stream);
+}
+
 TEST_F(PrivateApi, APoolServesItsOwnStreamAtOnceAndOthersInOrder) {
   start();
   const Stream a = registered_stream();

@@ -134,6 +134,16 @@ TEST_P(Statistics, TheLargestBlockRespectsTheLimitAndOtherProcesses) {
   EXPECT_EQ(stats().fragmentation, 0.0);
 }
 
+TEST_P(Statistics, TheLargestBlockIsOneThatARequestCanHave) {
+  start("capacity:2MiB");
+  const Stream stream = new_stream();
+  const Block large = allocate(kMiB + 4 * kKiB, stream);
+  EXPECT_EQ(stats().largest_block, 0U);
+  release(large, stream);
+  allocate(512, stream);
+  EXPECT_EQ(stats().largest_block, kMiB);
+}
+
 TEST_P(Statistics, FragmentationIsTheShareOfTheCacheThatOneRequestCannotUse) {
   start("capacity:2MiB");
   const Stream stream = new_stream();
