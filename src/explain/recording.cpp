@@ -33,6 +33,10 @@ std::string row_of(const Event& event) {
   return {};
 }
 
+std::string capacity_row(uint64_t bytes, int device) {
+  return formatted("capacity,,{},,{}\n", bytes, device);
+}
+
 }  // namespace
 
 Recording::Recording(const std::string& pattern) : file_(OutputFile::claim(pattern)) {
@@ -43,7 +47,16 @@ Recording::Recording(const std::string& pattern) : file_(OutputFile::claim(patte
 }
 
 void Recording::add(const Event& event, const Options& options) {
-  file_.write(device_rows(event, options) + row_of(event));
+  std::string rows = device_rows(event, options);
+  const uint64_t capacity = last_written_[event.device].capacity;
+  const uint64_t room = event.reserved_after + event.device_free;
+  // A failure is judged against what others had left of the device at that moment.
+  if (event.kind == EventKind::kFailure && event.bytes <= capacity && room < capacity) {
+    rows += capacity_row(room, event.device) + row_of(event) + capacity_row(capacity, event.device);
+  } else {
+    rows += row_of(event);
+  }
+  file_.write(rows);
 }
 
 std::string Recording::device_rows(const Event& event, const Options& options) {
@@ -53,7 +66,7 @@ std::string Recording::device_rows(const Event& event, const Options& options) {
   std::string rows;
   const uint64_t capacity = device->budget.limit(options);
   if (std::exchange(last.capacity, capacity) != capacity) {
-    rows += formatted("capacity,,{},,{}\n", capacity, event.device);
+    rows += capacity_row(capacity, event.device);
   }
   if (std::exchange(last.reserved, event.reserved_after) != event.reserved_after) {
     rows += formatted("reserved,,{},,{},{}\n", event.reserved_after, event.device, event.time_us);

@@ -64,6 +64,14 @@ class Recording(InScratchFolder, unittest.TestCase):
         )
         self.assertEqual(rows_of("trace.csv", "reserved")[0]["bytes"], str(4 * MIB))
 
+    @on_gpu(conf="record_file:trace.csv")
+    def test_a_failure_comes_with_the_room_that_others_had_left(self, gpu):
+        gpu.alloc(10 * MIB)
+        gpu.give_to_neighbour(200 * MIB)
+        gpu.failure_of(50 * MIB)
+        rows = rows_of("trace.csv", "capacity", "oom")
+        self.assertEqual([int(row["bytes"]) // MIB for row in rows], [256, 56, 50, 256])
+
     def test_it_survives_a_kill(self):
         def die(gpu):
             for size in range(1, 100):
