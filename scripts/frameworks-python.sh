@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # frameworks-python.sh newest|oldest: prints the path of a Python that has those frameworks, having
-# installed them into .deps/ if their list has changed. Each set takes about 6 GB.
+# installed them into .deps/ if their list has changed. Each set takes 5 or 6 GB.
 set -euo pipefail
 # shellcheck source=scripts/dependencies.sh
 source "$(dirname "$0")/dependencies.sh"

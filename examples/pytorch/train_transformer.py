@@ -9,9 +9,8 @@ import os
 import random
 
 import torch
-from torch import nn
-
 import vramalloc
+from torch import nn
 
 VOCABULARY, WIDTH, LAYERS, BATCH = 16384, 512, 4, 16
 

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
+import vramalloc
 from rig import simulator
 from rig.forked import forked
 from torch_support import GiB, MiB, block, on_adapter, overlap, pattern, use
-
-import vramalloc
 
 
 @on_adapter()
@@ -119,7 +118,7 @@ def fall_back():
         vramalloc.torch.enable()
 
 
-@forked("capacity:1GiB,devices:2,peers:off")
+@forked("capacity:1GiB,devices:2")
 def test_the_fallback_allocates_copies_and_throws():
     fall_back()
     tensor = pattern(4 * MiB).cuda()
@@ -133,7 +132,8 @@ def test_the_fallback_allocates_copies_and_throws():
     torch.cuda.empty_cache()
     assert simulator.physical_bytes() == 0
     torch.cuda.set_per_process_memory_fraction(0.25)
-    pytest.raises(RuntimeError, block, 300 * MiB)
+    with pytest.raises(RuntimeError):
+        block(300 * MiB)
     block(200 * MiB)
 
 

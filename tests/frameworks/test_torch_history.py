@@ -3,10 +3,9 @@
 import pickle
 
 import torch
+import vramalloc
 from torch.cuda import _memory_viz, memory
 from torch_support import GiB, MiB, block, on_adapter
-
-import vramalloc
 
 
 def make_activations():

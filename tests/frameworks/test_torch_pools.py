@@ -4,10 +4,9 @@ import gc
 
 import pytest
 import torch
+import vramalloc
 from rig import simulator
 from torch_support import GiB, MiB, block, on_adapter, overlap, pattern, use
-
-import vramalloc
 
 
 def capture_copy(source, pool=None):
@@ -167,7 +166,8 @@ def test_a_mempool_lends_only_if_asked_to(lends):
     if lends:
         use(block(100 * MiB))
     else:
-        pytest.raises(torch.OutOfMemoryError, block, 100 * MiB)
+        with pytest.raises(torch.OutOfMemoryError):
+            block(100 * MiB)
 
 
 @on_adapter("capacity:256MiB")

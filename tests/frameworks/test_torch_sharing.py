@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from torch_support import MiB, block, on_adapter, pattern
-
 import vramalloc
+from torch_support import MiB, block, on_adapter, pattern
 
 
 def receive(connection):
@@ -44,7 +43,8 @@ def test_a_sent_tensor_is_shared_and_lives_until_both_are_done(backend):
 
     del tensor
     pattern(40 * MiB, 2).cuda()
-    pytest.raises(torch.OutOfMemoryError, block, 120 * MiB)
+    with pytest.raises(torch.OutOfMemoryError):
+        block(120 * MiB)
     connection.send("read it again")
     assert [connection.recv(), connection.recv()] == [True, "released"]
     block(120 * MiB)

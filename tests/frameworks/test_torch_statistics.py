@@ -4,11 +4,10 @@ import ctypes
 
 import pytest
 import torch
+import vramalloc
 from rig import simulator
 from rig.forked import forked
 from torch_support import GiB, MiB, block, on_adapter, pattern
-
-import vramalloc
 
 BOTH_INTERFACES = pytest.mark.parametrize("api", [torch.cuda, torch.accelerator])
 

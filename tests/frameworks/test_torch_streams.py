@@ -6,10 +6,9 @@ import threading
 
 import pytest
 import torch
+import vramalloc
 from rig import simulator
 from torch_support import MiB, block, on_adapter, overlap, pattern, use
-
-import vramalloc
 
 BACKENDS = pytest.mark.parametrize("backend", ["vmm", "malloc", "async"])
 
@@ -57,7 +56,7 @@ def test_the_judge_sees_a_missing_record_stream():
 @pytest.mark.parametrize("is_pausable", [False, True])
 @on_adapter("capacity:64MiB")
 def test_a_block_changes_streams_only_once_every_stream_has_passed_its_free(is_pausable):
-    """FSDP frees first and has the allocating stream wait later, in place of record_stream."""
+    """A program may free first and have the allocating stream wait later."""
     side, third = torch.cuda.Stream(), torch.cuda.Stream()
     with vramalloc.tag("shards", pausable=is_pausable):
         address = use(block(48 * MiB), side).data_ptr()

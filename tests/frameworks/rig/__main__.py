@@ -4,7 +4,7 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parent.parent)
 
-import rig
+import rig  # noqa: E402
 
 if len(sys.argv) < 2:
     sys.exit(rig.__doc__)
