@@ -118,7 +118,7 @@ def fall_back():
         vramalloc.torch.enable()
 
 
-@forked("capacity:1GiB,devices:2")
+@forked("capacity:1GiB,devices:2,peers:off")
 def test_the_fallback_allocates_copies_and_throws():
     fall_back()
     tensor = pattern(4 * MiB).cuda()

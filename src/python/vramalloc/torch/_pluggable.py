@@ -1,6 +1,7 @@
 """The fallback: PyTorch's pluggable allocator, which needs no compiler."""
 
 import ctypes
+from typing import Any
 
 from vramalloc import _native, _paths
 from vramalloc._control import configure
@@ -25,7 +26,7 @@ def _limit(fraction: float, device: int) -> None:
 _limit_hook = ctypes.CFUNCTYPE(None, ctypes.c_double, ctypes.c_int)(_limit)
 
 
-def _address(function: "ctypes._CFuncPtr") -> int | None:
+def _address(function: Any) -> int | None:
     return ctypes.cast(function, ctypes.c_void_p).value
 
 
