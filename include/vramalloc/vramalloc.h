@@ -340,7 +340,8 @@ typedef enum vram_format {
  * thread's next call of one of them. */
 VRAM_API vram_status vram_describe(const char** out, vram_format format);
 
-/* Writes the same to a file, which is replaced only once it is complete. */
+/* Writes the same to a file, which is replaced only once it is complete. A snapshot whose name ends
+ * in .pickle or .pkl is written as a pickle. */
 VRAM_API vram_status vram_dump(const char* path, vram_format format);
 
 #define VRAM_BLOCK_STABLE 0x2u

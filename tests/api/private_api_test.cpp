@@ -161,16 +161,20 @@ TEST_F(PrivateApi, AnAnnouncementDoesNotNarrowAContextMarker) {
   start("capacity:16MiB");
   const Stream home = registered_stream();
   const Stream side = raw_stream();
-  const Stream first_announced = registered_stream();
+  const Stream announced = registered_stream();
   ok(vramp_stream_mark_context(home.registered));
-  const Block block = allocate(16 * kMiB, home);
+  use_briefly(16 * kMiB, home);
+  const std::vector<Block> halves = allocate_many(2, 8 * kMiB, home);
   order(home, side);
-  verify(block, side);
-  release_unread(block, home);
-  for (const Stream& stream : {first_announced, home}) announce_capture(stream);
-  finish(home);
-  use_briefly(16 * kMiB, raw_stream());
-  for (const Stream& stream : {first_announced, home}) announce_capture_end(stream);
+  verify(halves[0], side);
+  release_unread(halves[0], home);
+  announce_capture(announced);
+  // It merges with the first half, and only a marker of its own stream can cover it.
+  release(halves[1], home);
+  const Stream third = raw_stream();
+  use_briefly(16 * kMiB, third);
+  finish(third);
+  announce_capture_end(announced);
 }
 
 TEST_F(PrivateApi, APoolServesItsOwnStreamAtOnceAndOthersInOrder) {
