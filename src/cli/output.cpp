@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
 #include <iomanip>
 #include <iostream>
@@ -15,27 +14,31 @@ constexpr int kLabelWidth = 24;
 constexpr std::chrono::milliseconds kQuietStart{500};
 const auto kStarted = std::chrono::steady_clock::now();
 
-// File names and settings may hold a terminal's control sequences.
-std::string harmless(std::string_view text) {
-  std::string result(text);
-  std::ranges::replace_if(
-      result, [](unsigned char c) { return (c < 0x20 && c != '\n') || c == 0x7f; }, '?');
+}  // namespace
+
+std::string without_controls(std::string_view text) {
+  std::string result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    const bool is_c1 = byte == 0xC2 && i + 1 < text.size() &&
+                       (static_cast<unsigned char>(text[i + 1]) & 0xE0) == 0x80;
+    result += (byte < 0x20 && byte != '\n') || byte == 0x7F || is_c1 ? '?' : text[i];
+    if (is_c1) ++i;
+  }
   return result;
 }
-
-}  // namespace
 
 void print_json(const Json& json) {
   std::cout << json.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
 }
 
 void print_row(std::string_view label, std::string_view value) {
-  std::cout << std::left << std::setw(kLabelWidth) << label << harmless(value) << '\n';
+  std::cout << std::left << std::setw(kLabelWidth) << label << without_controls(value) << '\n';
 }
 
 void print_error(std::string_view message) {
   show_progress("");
-  std::cerr << "vramalloc: " << harmless(message) << '\n';
+  std::cerr << "vramalloc: " << without_controls(message) << '\n';
 }
 
 void show_progress(std::string_view text) {

@@ -9,6 +9,9 @@ namespace vram::cli {
 
 using Json = nlohmann::ordered_json;
 
+// File names and settings may hold a terminal's control sequences. Newlines stay.
+std::string without_controls(std::string_view text);
+
 void print_json(const Json& json);
 
 // One line of a two-column table.

@@ -164,7 +164,8 @@ Import ProfileImporter::finish(Value root) && {
   }
   import_.rank = root["distributedInfo"]["rank"].whole();
   import_.notes.emplace_back(
-      "A profile gives sizes as PyTorch rounded them, and no streams. Its device size includes "
+      "A profile gives sizes as PyTorch rounded them, and no streams. Older blocks that it never "
+      "frees count as one. Its device size includes "
       "what the CUDA context and other processes take.");
   return std::move(import_);
 }

@@ -28,9 +28,9 @@ class Browser:
     def __init__(self):
         self._profile = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         # The protocol runs on descriptors 3 and 4.
+        shell = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh"]
         self._process = subprocess.Popen(
-            ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh", CHROMIUM, *FLAGS]
-            + [f"--user-data-dir={self._profile.name}"],
+            [*shell, CHROMIUM, *FLAGS, f"--user-data-dir={self._profile.name}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

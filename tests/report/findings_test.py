@@ -1,7 +1,11 @@
 """Verdicts, pile-ups, comparisons and the terminal's report."""
 
+import os
+import subprocess
+import time
+
 import samples
-from harness import HEADER, ROOT, CommandTest
+from harness import COMMAND, HEADER, ROOT, CommandTest
 from samples import GIB, MIB
 
 
@@ -59,6 +63,17 @@ class Verdicts(CommandTest):
         found = self.findings({"segments": [], "device_traces": [history]})
         self.assertIn("60.00 MiB, which is 40.00 MiB less", found["verdict"])
 
+    def test_claims_no_saving_where_the_cache_grew_before_the_recording(self):
+        history = [samples.entry("alloc", MIB, 60 * MIB), samples.entry("free_completed", MIB, 1)]
+        segments = [samples.segment(0, [(MIB, "old"), (GIB, None)])]
+        found = self.findings({"segments": segments, "device_traces": [history]})
+        self.assertIn("at best", found["verdict"])
+
+    def test_tells_a_refusal_that_the_job_survived(self):
+        found = self.findings(f"{HEADER}oom,,{GIB},0\nalloc,1,8,0\n")
+        self.assertRegex(found["verdict"], "^The job went on after .*; give --capacity")
+        self.assertRegex(self.findings(f"{HEADER}oom,,{GIB},0\n")["verdict"], "^The job ran out")
+
 
 class PileUps(CommandTest):
     def piles(self, trace):
@@ -86,6 +101,22 @@ class Terminal(CommandTest):
         self.assertRegex(text, r"20.00 MiB +97.8% +20  activations\n")
         self.assertRegex(text, r"36.00 KiB +0.2% +18  3 others\n")
         self.assertRegex(text, r"over 4 steps\n +\+48.00 KiB +\+4 blocks  unnamed blocks of 12.00")
+
+    def test_shows_progress_on_a_terminal_while_a_slow_pipe_is_read(self):
+        screen, terminal = os.openpty()
+        self.addCleanup(os.close, screen)
+        self.addCleanup(os.close, terminal)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": terminal}
+        with subprocess.Popen([COMMAND, "report", "/dev/stdin"], text=True, **pipes) as child:
+            child.stdin.write(HEADER + "#" * 200_000)  # more than a pipe holds, so it has started
+            child.stdin.flush()
+            time.sleep(0.6)
+            self.assertIn("8 B", child.communicate("\nalloc,1,8,0\n")[0])
+        os.write(terminal, b"end")
+        shown = b""
+        while not shown.endswith(b"end"):
+            shown += os.read(screen, 4096)
+        self.assertIn(b"simulating: 0%", shown)
 
     def test_compares_ranks(self):
         files = [

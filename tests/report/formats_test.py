@@ -166,6 +166,11 @@ class OwnFormats(CommandTest):
         self.assertEqual(found["peak_requested_bytes"], 48 * MIB)
         self.assertEqual(found["out_of_memory"]["refused_bytes"], GIB)
 
+    def test_opens_the_kept_dumps_of_the_library(self):
+        for name in ("recording.csv", "snapshot.json", "snapshot.pickle", "failure.json"):
+            found = self.findings(FIXTURES.parent / "dumps" / name)
+            self.assertEqual(found["peak_requested_bytes"], 150 * MIB, name)
+
     def test_chooses_among_devices(self):
         path = FIXTURES / "recording-v1.csv"
         self.assertEqual(self.findings(path, "--recorded-device=1")["peak_requested_bytes"], 4096)

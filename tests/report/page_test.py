@@ -11,7 +11,7 @@ from harness import HEADER, ROOT, CommandTest, data_in
 from samples import MIB
 from scale import write_recording
 
-# The first rule of a style sheet, or property of a rule, that Chromium does not know.
+# The style sheet's rules and declarations that Chromium would ignore.
 UNKNOWN_STYLES = r"""(() => {
   const sheet = document.querySelector("style");
   const text = sheet.textContent.replace(/\/\*.*?\*\//gs, "");
@@ -85,14 +85,14 @@ class InChromium(PageTest):
     def test_shows_the_verdict_first_and_fits_a_phone(self):
         self.browser.open(self.page_of(samples.crashed_snapshot(400 * MIB)), width=380)
         self.assertRegex(self.of("main"), "^The job ran out of memory .* would have fitted")
-        self.assertIn("reserved, not in use 512.00 MiB", self.of("#map-legend"))
+        self.assertIn("reserved, not in use: 512.00 MiB", self.of("#map-legend"))
         self.assertLessEqual(self.of("html", "scrollWidth"), 380)
         self.assertEqual(self.browser.value(UNKNOWN_STYLES), [])
 
     def test_works_by_keyboard_alone(self):
         self.browser.open(self.page_of(samples.torch_snapshot()))
         self.assertIn("event 2, the peak", self.of("#map-moment"))
-        self.assertIn("reserved, not in use 32.00 MiB", self.of("#map-legend"))
+        self.assertIn("reserved, not in use: 32.00 MiB", self.of("#map-legend"))
         self.browser.press(*["Tab"] * 6, "Home")
         self.assertIn("Requested 120.00 MiB", self.of("#timeline", "ariaValueText"))
         self.assertNotIn("not in use", self.of("#map-legend"))

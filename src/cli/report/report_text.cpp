@@ -1,5 +1,6 @@
 #include "cli/report/report_text.h"
 
+#include <algorithm>
 #include <cctype>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -16,19 +17,12 @@ constexpr size_t kPileUpsShown = 5;
 constexpr size_t kTextWidth = 96;
 
 // Names come from files, and must neither steer the terminal nor forge a line.
-std::string on_one_line(std::string_view text) {
-  std::string result;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const bool is_c1_control =
-        byte == 0xC2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xA0;
-    result += byte < 0x20 || byte == 0x7F || is_c1_control ? '?' : text[i];
-    if (is_c1_control) ++i;
-  }
-  return result;
+std::string text_in(const Json& json) {
+  std::string text = without_controls(json.get<std::string>());
+  std::ranges::replace(text, '\n', '?');
+  return text;
 }
 
-std::string text_in(const Json& json) { return on_one_line(json.get<std::string>()); }
 std::string size_in(const Json& json) { return json.is_null() ? "-" : readable_size(json); }
 
 std::string percent_of(uint64_t part, uint64_t whole) {

@@ -24,11 +24,12 @@ replay::Outcome simulate(const Trace& trace, const std::string& settings,
   return replay::replay(trace, allocator, options);
 }
 
-bool fits_in(const Trace& trace, const std::string& settings, uint64_t room) {
+// Nothing larger than the roomy device is simulated, so past that there may be no answer.
+std::optional<bool> fits_in(const Trace& trace, const std::string& settings, uint64_t room) {
   if (trace.peak_requested_bytes > room || room < kMiB) return false;
-  // Nothing larger than the roomy device is simulated.
   const replay::GpuChoice gpu{.capacity = std::min(room, replay::GpuChoice().capacity)};
-  return simulate(trace, settings, {.gpu = gpu, .retries_last_failure = true}).completed;
+  const bool fits = simulate(trace, settings, {.gpu = gpu, .retries_last_failure = true}).completed;
+  return fits || gpu.capacity == room ? std::optional(fits) : std::nullopt;
 }
 
 }  // namespace
@@ -55,8 +56,11 @@ Simulation::Simulation(const Trace& trace, const std::string& settings,
       capacity || !trace.last_failure ? capacity : trace.last_failure->room_bytes;
   try {
     run_roomy(trace, settings);
-    if (room) fit_ = Fit{*room, capacity.has_value(), fits_in(trace, settings, *room)};
-  } catch (const replay::Unavailable& error) {
+    const std::optional<bool> fits = room ? fits_in(trace, settings, *room) : std::nullopt;
+    if (fits) fit_ = Fit{*room, capacity.has_value(), *fits};
+  } catch (const replay::BadSetting&) {
+    throw;
+  } catch (const std::runtime_error& error) {
     obstacle_ = error.what();  // the rest of the report needs no simulator
   }
 }

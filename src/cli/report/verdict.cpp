@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/format.h"
 #include "cli/report/findings.h"
 
@@ -9,11 +11,26 @@ bool ran_on_vramalloc(const Trace& trace) {
          (trace.format == TraceFormat::kTrace && !trace.reserved.empty());
 }
 
+// Programs catch a refusal and try again with less.
+bool went_on_after_failure(const Trace& trace) {
+  return std::ranges::any_of(std::span(trace.rows).subspan(trace.last_failure->moment),
+                             [](const TraceRow& row) { return row.op == TraceOp::kAlloc; });
+}
+
+// If not, what the job did before the recording is spared the simulation, and a saving means
+// little.
+bool shows_the_cause_of_reserved(const Trace& trace, const Summary& summary) {
+  if (summary.earlier_bytes > trace.peak_requested_bytes / 2) return false;
+  return summary.earlier_bytes == 0 || trace.reserved.empty() ||
+         trace.reserved.front().bytes < summary.peak_reserved_bytes;
+}
+
 std::string verdict_on_failure(const Findings& findings) {
   const Trace::Failure& failure = *findings.trace.last_failure;
   const std::optional<Simulation::Fit>& fit = findings.simulation.fit();
   const std::string start =
-      formatted("The job ran out of memory asking for {} with {} in use",
+      formatted("The job {} out of memory asking for {} with {} in use",
+                went_on_after_failure(findings.trace) ? "went on after running" : "ran",
                 readable_size(failure.bytes), readable_size(failure.live_bytes));
   if (!fit) return start + "; give --capacity to learn whether vramalloc would have fitted it.";
   const std::string room = readable_size(fit->room_bytes);
@@ -60,8 +77,7 @@ std::string verdict_of(const Findings& findings) {
   }
   const std::optional<uint64_t> needed = simulation.peak_physical_bytes();
   if (!needed || ran_on_vramalloc(trace)) return start + ".";
-  // Blocks with no history are packed as well as they can be, so a saving would be no finding.
-  if (summary.earlier_bytes > trace.peak_requested_bytes / 2) {
+  if (!shows_the_cause_of_reserved(trace, summary)) {
     return formatted("{}; vramalloc would take {} at best (simulated).", start,
                      readable_size(*needed));
   }

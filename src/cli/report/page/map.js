@@ -128,7 +128,7 @@ export class AddressMap {
       `${counted(this.#live.length, "block")} of ${size(sumOf(this.#live))} in all.`,
       `Each row is ${size(Math.round(this.#rowBytes))}.`,
       this.#cuts.length > 0 && "A heavy line stands for unused addresses that are left out.",
-      !this.#segments && "Blank addresses may or may not have memory behind them.",
+      !this.#segments && "Blank space is addresses, which need not have memory behind them.",
       unplaced > 0 && `The file gives no address for another ${size(unplaced)}.`,
       leftOutUpTo > 0 && `Blocks of up to ${size(leftOutUpTo)} may be missing.`,
     ].filter(Boolean).join(" ");
@@ -141,7 +141,7 @@ export class AddressMap {
       totals.set(key, (totals.get(key) ?? 0) + bytes);
     }
     const item = (mark, name, bytes) =>
-      make("li", {}, mark, `${name} `, make("b", {}, size(bytes)));
+      make("li", {}, mark, `${name}: `, make("b", {}, size(bytes)));
     const items = [...totals]
       .sort(([a], [b]) => (a || Infinity) - (b || Infinity))
       .map(([key, bytes]) =>
@@ -199,7 +199,9 @@ export class AddressMap {
         pen.fillStyle = edge;
         if (width > 4) pen.fillRect(Math.floor(x), y, 1, height);
         if (width < 60 || isLabelled) continue;
-        const full = `${size(block.bytes)}  ${this.#drawing.blocks.names[block.holder]}`;
+        const name = this.#drawing.blocks.names[block.holder];
+        const saysMore = block.holder !== 0 && !name.endsWith(size(block.bytes));
+        const full = saysMore ? `${size(block.bytes)}  ${name}` : size(block.bytes);
         const label = [full, size(block.bytes)].find((text) =>
           pen.measureText(text).width + 10 < width
         );
