@@ -18,13 +18,27 @@ void shed_cache(Session& session, int device) {
   session.publish_totals();
 }
 
-void finish(Session& session, const Capture& capture) {
+ExpectedCapture announce(Session& session, const Capture& capture) {
+  session.contexts.begin_capture(capture);
+  vram_status status = VRAM_ERROR_DRIVER;
+  session.in_context(capture.place.context, [&] {
+    status = session.library.capture_begin(capture.place.device, capture.stream, nullptr);
+    return CUDA_SUCCESS;
+  });
+  return {capture, status == VRAM_OK};
+}
+
+void withdraw(const Session& session, const Capture& capture) {
   session.in_context(capture.place.context, [&] {
     session.library.capture_end(capture.place.device, capture.stream);
     return CUDA_SUCCESS;
   });
+}
+
+void finish(Session& session, const Capture& capture) {
+  withdraw(session, capture);
   session.contexts.end_capture(capture);
-  release_deferred(session);
+  after_capture(session);
 }
 
 std::optional<Capture> capture_begun_on(Session* session, CUstream stream) {
@@ -43,11 +57,13 @@ std::optional<ExpectedCapture> expect_capture(CUstream stream) {
   }
   const std::optional<Place> place = session->place_of(stream);
   if (!place) return std::nullopt;
-  const Capture capture{stream, *place};
-  session->contexts.begin_capture(capture);
   if (session->serves()) shed_cache(*session, place->device);
-  return ExpectedCapture{capture,
-                         session->library.capture_begin(place->device, stream, nullptr) == VRAM_OK};
+  return announce(*session, {stream, *place});
+}
+
+void after_capture(Session& session) {
+  for (const Capture& joined : session.contexts.take_joined_if_all_ended()) withdraw(session, joined);
+  release_deferred(session);
 }
 
 void settle_capture(const ExpectedCapture& expected, bool has_begun) {
@@ -65,6 +81,23 @@ CUresult end_capture(PFN_cuStreamEndCapture_v10000 original, CUstream stream, CU
   const std::optional<Capture> capture = capture_begun_on(session, stream);
   const CUresult result = original(stream, graph);
   if (capture && !session->is_capturing(stream)) finish(*session, *capture);
+  return result;
+}
+
+// Waiting for a captured event brings a stream into the capture, from any context.
+CUresult wait_for_event(PFN_cuStreamWaitEvent_v3020 original, CUstream stream, CUevent event,
+                        unsigned flags) {
+  Session* const session = Session::existing();
+  const bool may_join = session != nullptr && session->contexts.is_any_capturing() &&
+                        !session->is_capturing(stream);
+  const std::optional<Place> place = may_join ? session->place_of(stream) : std::nullopt;
+  if (!place || !session->contexts.may_be_joined(place->context)) {
+    return original(stream, event, flags);
+  }
+  const Capture joining{CU_STREAM_LEGACY, *place, Capture::Role::kJoining};
+  const ExpectedCapture expected = announce(*session, joining);
+  const CUresult result = original(stream, event, flags);
+  settle_capture(expected, session->is_capturing(stream) && session->contexts.confirm_joining(joining));
   return result;
 }
 

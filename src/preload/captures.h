@@ -10,6 +10,8 @@
 
 namespace vram::preload {
 
+class Session;
+
 struct ExpectedCapture {
   Capture capture;
   bool is_announced = false;
@@ -18,6 +20,9 @@ struct ExpectedCapture {
 // Empty if there is nothing to follow.
 std::optional<ExpectedCapture> expect_capture(CUstream stream);
 void settle_capture(const ExpectedCapture& expected, bool has_begun);
+
+// Tidies up after a capture has ended, or has gone with its context.
+void after_capture(Session& session);
 
 template <typename Function, typename... Arguments>
 CUresult begin_capture(Function original, CUstream stream, Arguments... arguments) {
@@ -28,6 +33,8 @@ CUresult begin_capture(Function original, CUstream stream, Arguments... argument
 }
 
 CUresult end_capture(PFN_cuStreamEndCapture_v10000 original, CUstream stream, CUgraph* graph);
+CUresult wait_for_event(PFN_cuStreamWaitEvent_v3020 original, CUstream stream, CUevent event,
+                        unsigned flags);
 CUresult destroy_stream(PFN_cuStreamDestroy_v4000 original, CUstream stream);
 
 }  // namespace vram::preload

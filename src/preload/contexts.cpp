@@ -8,8 +8,9 @@ namespace vram::preload {
 namespace {
 
 bool is_same(const Capture& a, const Capture& b) {
-  return a.stream == b.stream && a.place.context == b.place.context &&
-         (a.stream != CU_STREAM_PER_THREAD || a.thread == b.thread);
+  const bool is_a_threads_own = a.stream == CU_STREAM_PER_THREAD || a.role == Capture::Role::kJoining;
+  return a.stream == b.stream && a.place.context == b.place.context && a.role == b.role &&
+         (!is_a_threads_own || a.thread == b.thread);
 }
 
 }  // namespace
@@ -18,12 +19,23 @@ bool Contexts::has_capture(int device) const {
   return std::ranges::any_of(captures_, [&](const Capture& one) { return one.place.device == device; });
 }
 
+bool Contexts::has_origin() const {
+  return std::ranges::any_of(captures_, [](const Capture& one) { return one.role == Capture::Role::kOrigin; });
+}
+
+bool Contexts::is_joined(CUcontext context) const {
+  return std::ranges::any_of(captures_, [&](const Capture& one) {
+    return one.role == Capture::Role::kJoined && one.place.context == context;
+  });
+}
+
 Contexts::Plan Contexts::plan_free(const Block& block, bool wants_to_wait) {
   Plan plan{Verdict::kWait};
   const std::lock_guard guard(mutex_);
   bool may_wait = !has_capture(block.place.device);
   for (const auto& [owner, user] : users_) {
-    if (owner != block.place.context || block.is_stream_ordered) continue;
+    const bool is_used = owner == block.place.context || (owner == nullptr && user != block.place);
+    if (!is_used || block.is_stream_ordered) continue;
     plan.others.push_back(user);
     may_wait &= !has_capture(user.device);
   }
@@ -62,6 +74,7 @@ void Contexts::add_user(CUcontext owner, const Place& user) {
 void Contexts::begin_capture(const Capture& capture) {
   std::unique_lock guard(mutex_);
   captures_.push_back(capture);
+  is_any_capturing_ = true;
   wait_ended_.wait(guard, [&] { return waits_[capture.place.device] == 0; });
 }
 
@@ -79,6 +92,35 @@ void Contexts::end_capture(const Capture& capture) {
   const auto found =
       std::ranges::find_if(captures_, [&](const Capture& one) { return is_same(one, capture); });
   if (found != captures_.end()) captures_.erase(found);
+  is_any_capturing_ = !captures_.empty();
+}
+
+bool Contexts::may_be_joined(CUcontext context) {
+  const std::lock_guard guard(mutex_);
+  return !is_joined(context) && std::ranges::any_of(captures_, [&](const Capture& one) {
+    return one.role == Capture::Role::kOrigin && one.place.context != context;
+  });
+}
+
+bool Contexts::confirm_joining(const Capture& capture) {
+  const std::lock_guard guard(mutex_);
+  if (!has_origin() || is_joined(capture.place.context)) return false;
+  for (Capture& one : captures_) {
+    if (is_same(one, capture)) one.role = Capture::Role::kJoined;
+  }
+  return true;
+}
+
+std::vector<Capture> Contexts::take_joined_if_all_ended() {
+  const std::lock_guard guard(mutex_);
+  std::vector<Capture> joined;
+  if (has_origin()) return joined;
+  std::erase_if(captures_, [&](const Capture& one) {
+    if (one.role == Capture::Role::kJoined) joined.push_back(one);
+    return one.role == Capture::Role::kJoined;
+  });
+  is_any_capturing_ = !captures_.empty();
+  return joined;
 }
 
 bool Contexts::is_capturing(int device) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
@@ -14,9 +15,13 @@
 
 namespace vram::preload {
 
+// A capture, in the context where it began or in one that it spread to by an event.
 struct Capture {
-  CUstream stream = nullptr;
+  enum class Role : uint8_t { kOrigin, kJoining, kJoined };
+
+  CUstream stream = nullptr;  // the legacy one stands for any stream that joins
   Place place;
+  Role role = Role::kOrigin;
   std::thread::id thread = std::this_thread::get_id();
 };
 
@@ -36,7 +41,7 @@ class Contexts {
   void end_wait(const Block& block, const Plan& plan);
   std::vector<Block> take_deferred();
 
-  // Work in `user` may touch the blocks of `owner`.
+  // Work in `user` may touch the blocks of `owner`, or of any context if that is null.
   void add_user(CUcontext owner, const Place& user);
 
   // Returns once no wait is under way on the device.
@@ -45,16 +50,26 @@ class Contexts {
   std::optional<Capture> find_capture(CUstream stream, CUcontext context);
   void end_capture(const Capture& capture);
   bool is_capturing(int device);
+  bool is_any_capturing() const { return is_any_capturing_; }
+
+  // Whether a capture might spread to the context, and would need following there.
+  bool may_be_joined(CUcontext context);
+  // Says whether the record is kept, which it is until no capture is left.
+  bool confirm_joining(const Capture& capture);
+  std::vector<Capture> take_joined_if_all_ended();
 
   void forget(CUcontext context);
 
  private:
   bool has_capture(int device) const;
+  bool has_origin() const;
+  bool is_joined(CUcontext context) const;
 
   std::mutex mutex_;
   std::condition_variable wait_ended_;
   std::array<int, kMostDevices> waits_{};
   std::vector<Capture> captures_;
+  std::atomic<bool> is_any_capturing_{false};
   std::vector<std::pair<CUcontext, Place>> users_;
   std::vector<Block> deferred_;
 };

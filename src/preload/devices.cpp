@@ -1,5 +1,6 @@
 #include "preload/devices.h"
 
+#include "preload/captures.h"
 #include "preload/notices.h"
 #include "preload/session.h"
 
@@ -26,17 +27,27 @@ void forget_context(Session& session, CUcontext context) {
   }
 }
 
-// Mapped memory outlives its context, until the library notices that the context has ended.
-void let_library_notice(const Session& session, int device) {
-  if (session.settings.caches) session.stats(device);
+// With share:on, a thread of the library's uses the context whenever another process asks.
+template <typename Call>
+CUresult undisturbed(const Session& session, Call call) {
+  session.library.hold_answers(1);
+  const CUresult result = call();
+  session.library.hold_answers(0);
+  return result;
+}
+
+void after_context(Session& session, int device) {
+  if (!session.settings.caches) return;
+  session.stats(device);  // mapped memory stays until the library notices that its context is gone
+  after_capture(session);
 }
 
 // The context is forgotten first: afterwards another thread may get its handle and its addresses.
 template <typename Call>
 CUresult end_context(Session& session, const Place& place, Call call) {
   forget_context(session, place.context);
-  const CUresult result = call();
-  let_library_notice(session, place.device);
+  const CUresult result = undisturbed(session, call);
+  after_context(session, place.device);
   return result;
 }
 
@@ -58,7 +69,7 @@ CUmemLocation location_of(CUdevice device) { return {CU_MEM_LOCATION_TYPE_DEVICE
 }  // namespace
 
 CUresult destroy_context(PFN_cuCtxDestroy_v4000 original, CUcontext context) {
-  Session* const session = Session::existing();
+  Session* const session = Session::get();
   const std::optional<Place> place = session != nullptr ? session->place_of(context) : std::nullopt;
   // The driver refuses to destroy a primary context, whose blocks then live on.
   if (!place || context == primary_context(*session, place->device)) return original(context);
@@ -66,19 +77,20 @@ CUresult destroy_context(PFN_cuCtxDestroy_v4000 original, CUcontext context) {
 }
 
 CUresult reset_primary_context(PFN_cuDevicePrimaryCtxReset_v11000 original, CUdevice device) {
-  Session* const session = Session::existing();
+  Session* const session = Session::get();
   CUcontext context = session != nullptr ? primary_context(*session, device) : nullptr;
   if (context == nullptr) return original(device);
   return end_context(*session, {context, device}, [&] { return original(device); });
 }
 
 CUresult release_primary_context(PFN_cuDevicePrimaryCtxRelease_v11000 original, CUdevice device) {
-  Session* const session = Session::existing();
+  Session* const session = Session::get();
   CUcontext context = session != nullptr ? primary_context(*session, device) : nullptr;
-  const CUresult result = original(device);
-  if (context != nullptr && primary_context(*session, device) == nullptr) {
+  if (context == nullptr) return original(device);
+  const CUresult result = undisturbed(*session, [&] { return original(device); });
+  if (primary_context(*session, device) == nullptr) {
     forget_context(*session, context);
-    let_library_notice(*session, device);
+    after_context(*session, device);
   }
   return result;
 }

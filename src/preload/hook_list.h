@@ -2,9 +2,9 @@
 // reaches the driver through these, so the runtime's own functions are left alone: they go on
 // creating the context, accepting size 0 and keeping the last error.
 //
-// A row is: exported symbol, name for cuGetProcAddress, first version with this signature, _ptsz if
-// stream 0 is the per-thread stream, number of parameters, handler. Once a name is here, all its
-// later versions and per-thread forms must be.
+// A row is: exported symbol, name for cuGetProcAddress, first version with this signature, _ptsz or
+// _ptds if stream 0 is the per-thread stream, number of parameters, handler. Once a name is here,
+// all its later versions and per-thread forms must be.
 #pragma once
 
 #include <cuda.h>
@@ -30,6 +30,8 @@
     begin_capture)                                                                             \
   X(cuStreamEndCapture, cuStreamEndCapture, 10000, , 2, end_capture)                           \
   X(cuStreamEndCapture_ptsz, cuStreamEndCapture, 10000, _ptsz, 2, end_capture)                 \
+  X(cuStreamWaitEvent, cuStreamWaitEvent, 3020, , 3, wait_for_event) \
+  X(cuStreamWaitEvent_ptsz, cuStreamWaitEvent, 7000, _ptsz, 3, wait_for_event) \
   X(cuStreamDestroy_v2, cuStreamDestroy, 4000, , 1, destroy_stream)                            \
   X(cuCtxDestroy_v2, cuCtxDestroy, 4000, , 1, destroy_context)                                 \
   X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, 7000, , 1, reset_primary_context)        \
@@ -39,8 +41,6 @@
     release_primary_context)                                                                   \
   X(cuGreenCtxCreate, cuGreenCtxCreate, 12040, , 4, create_green_context)                      \
   X(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, 4000, , 2, enable_peer_access)               \
-  X(cuMemcpyPeerAsync, cuMemcpyPeerAsync, 4000, , 6, copy_between_peers)                       \
-  X(cuMemcpyPeerAsync_ptsz, cuMemcpyPeerAsync, 7000, _ptsz, 6, copy_between_peers)             \
   X(cuDeviceGetDefaultMemPool, cuDeviceGetDefaultMemPool, 11020, , 2, get_pool)                \
   X(cuDeviceGetMemPool, cuDeviceGetMemPool, 11020, , 2, get_pool)                              \
   X(cuDeviceSetMemPool, cuDeviceSetMemPool, 11020, , 2, set_pool)                              \
@@ -49,6 +49,49 @@
   X(cuMemSetMemPool, cuMemSetMemPool, 13000, , 3, set_pool_at)                                 \
   X(cuMemPoolCreate, cuMemPoolCreate, 11020, , 2, create_pool)                                 \
   X(cuMemPoolSetAccess, cuMemPoolSetAccess, 11020, , 3, set_pool_access)
+
+// All that may still be running when they return.
+#define VRAM_COPY_HOOKS(X) \
+  X(cuMemcpy, cuMemcpy, 4000, , 3, copy) \
+  X(cuMemcpy_ptds, cuMemcpy, 7000, _ptds, 3, copy) \
+  X(cuMemcpyHtoD_v2, cuMemcpyHtoD, 3020, , 3, copy) \
+  X(cuMemcpyHtoD_v2_ptds, cuMemcpyHtoD, 7000, _ptds, 3, copy) \
+  X(cuMemcpyDtoD_v2, cuMemcpyDtoD, 3020, , 3, copy) \
+  X(cuMemcpyDtoD_v2_ptds, cuMemcpyDtoD, 7000, _ptds, 3, copy) \
+  X(cuMemcpy2D_v2, cuMemcpy2D, 3020, , 1, copy) \
+  X(cuMemcpy2D_v2_ptds, cuMemcpy2D, 7000, _ptds, 1, copy) \
+  X(cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned, 3020, , 1, copy) \
+  X(cuMemcpy2DUnaligned_v2_ptds, cuMemcpy2DUnaligned, 7000, _ptds, 1, copy) \
+  X(cuMemcpy3D_v2, cuMemcpy3D, 3020, , 1, copy) \
+  X(cuMemcpy3D_v2_ptds, cuMemcpy3D, 7000, _ptds, 1, copy) \
+  X(cuMemcpyPeer, cuMemcpyPeer, 4000, , 5, copy) \
+  X(cuMemcpyPeer_ptds, cuMemcpyPeer, 7000, _ptds, 5, copy) \
+  X(cuMemcpy3DPeer, cuMemcpy3DPeer, 4000, , 1, copy) \
+  X(cuMemcpy3DPeer_ptds, cuMemcpy3DPeer, 7000, _ptds, 1, copy) \
+  X(cuMemcpyAsync, cuMemcpyAsync, 4000, , 4, copy) \
+  X(cuMemcpyAsync_ptsz, cuMemcpyAsync, 7000, _ptsz, 4, copy) \
+  X(cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync, 3020, , 4, copy) \
+  X(cuMemcpyHtoDAsync_v2_ptsz, cuMemcpyHtoDAsync, 7000, _ptsz, 4, copy) \
+  X(cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync, 3020, , 4, copy) \
+  X(cuMemcpyDtoHAsync_v2_ptsz, cuMemcpyDtoHAsync, 7000, _ptsz, 4, copy) \
+  X(cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync, 3020, , 4, copy) \
+  X(cuMemcpyDtoDAsync_v2_ptsz, cuMemcpyDtoDAsync, 7000, _ptsz, 4, copy) \
+  X(cuMemcpy2DAsync_v2, cuMemcpy2DAsync, 3020, , 2, copy) \
+  X(cuMemcpy2DAsync_v2_ptsz, cuMemcpy2DAsync, 7000, _ptsz, 2, copy) \
+  X(cuMemcpy3DAsync_v2, cuMemcpy3DAsync, 3020, , 2, copy) \
+  X(cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DAsync, 7000, _ptsz, 2, copy) \
+  X(cuMemcpyPeerAsync, cuMemcpyPeerAsync, 4000, , 6, copy) \
+  X(cuMemcpyPeerAsync_ptsz, cuMemcpyPeerAsync, 7000, _ptsz, 6, copy) \
+  X(cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync, 4000, , 2, copy) \
+  X(cuMemcpy3DPeerAsync_ptsz, cuMemcpy3DPeerAsync, 7000, _ptsz, 2, copy) \
+  X(cuMemcpyBatchAsync, cuMemcpyBatchAsync, 12080, , 9, copy) \
+  X(cuMemcpyBatchAsync_ptsz, cuMemcpyBatchAsync, 12080, _ptsz, 9, copy) \
+  X(cuMemcpyBatchAsync_v2, cuMemcpyBatchAsync, 13000, , 8, copy) \
+  X(cuMemcpyBatchAsync_v2_ptsz, cuMemcpyBatchAsync, 13000, _ptsz, 8, copy) \
+  X(cuMemcpy3DBatchAsync, cuMemcpy3DBatchAsync, 12080, , 5, copy) \
+  X(cuMemcpy3DBatchAsync_ptsz, cuMemcpy3DBatchAsync, 12080, _ptsz, 5, copy) \
+  X(cuMemcpy3DBatchAsync_v2, cuMemcpy3DBatchAsync, 13000, , 4, copy) \
+  X(cuMemcpy3DBatchAsync_v2_ptsz, cuMemcpy3DBatchAsync, 13000, _ptsz, 4, copy)
 
 #define VRAM_OTHER_HOOKS(X)                                                                    \
   X(cuMemGetInfo_v2, cuMemGetInfo, 3020, , 2, get_memory_info)                                 \
@@ -103,7 +146,7 @@
   X(cuGraphLaunch, cuGraphLaunch, 10000, , 2, with_room)                                       \
   X(cuGraphLaunch_ptsz, cuGraphLaunch, 10000, _ptsz, 2, with_room)
 
-#define VRAM_HOOKS(X) VRAM_ESSENTIAL_HOOKS(X) VRAM_OTHER_HOOKS(X)
+#define VRAM_HOOKS(X) VRAM_ESSENTIAL_HOOKS(X) VRAM_COPY_HOOKS(X) VRAM_OTHER_HOOKS(X)
 
 namespace vram::preload {
 

@@ -10,6 +10,7 @@
 
 #include "preload/allocation.h"
 #include "preload/captures.h"
+#include "preload/copies.h"
 #include "preload/devices.h"
 #include "preload/dlsym.h"
 #include "preload/hook_list.h"
@@ -31,7 +32,7 @@ struct Row {
 #define VRAM_ROW(symbol, name, version, suffix, ...) \
   Row{#symbol, #name, version, sizeof(#suffix) > 1},
 constexpr std::array kRows = {VRAM_HOOKS(VRAM_ROW)};
-constexpr size_t kEssentialRows = std::array{VRAM_ESSENTIAL_HOOKS(VRAM_ROW)}.size();
+constexpr size_t kEssentialRows = kRows.size() - std::array{VRAM_OTHER_HOOKS(VRAM_ROW)}.size();
 constexpr size_t kNoRow = kRows.size();
 
 #define VRAM_ROW_NUMBER(symbol, ...) k_##symbol,
@@ -73,12 +74,18 @@ CUresult get_address(Function original, const char* name, void** out, int versio
   const size_t row = row_for(name, version, flags);
   if (row == kNoRow || original_of(row) == nullptr) return result;
 
+  // Where the list cannot say which function that is, the driver is asked for the row's own.
+  constexpr int kFirstPerThreadVersion = 7000;
   void* known = *out;
-  if (version > kNewestKnownCuda) original(name, &known, kNewestKnownCuda, flags, Status{}...);
+  if (version > kNewestKnownCuda) {
+    original(name, &known, kNewestKnownCuda, flags, Status{}...);
+  } else if (version < kFirstPerThreadVersion && flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) {
+    original(name, &known, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, Status{}...);
+  }
   if (known == *out) {
     *out = hook_of(row);
   } else if (row < kEssentialRows) {
-    stop_serving(std::string("the program asks for a newer ") + name + " than this release knows");
+    stop_serving(std::string("the program asks for a form of ") + name + " that this release does not know");
   }
   return result;
 }
@@ -119,7 +126,8 @@ using Parameter = std::tuple_element_t<Index, decltype(parameters_of(Function{})
 #define VRAM_LIST_5(M, F) VRAM_LIST_4(M, F), M(F, 4)
 #define VRAM_LIST_6(M, F) VRAM_LIST_5(M, F), M(F, 5)
 #define VRAM_LIST_8(M, F) VRAM_LIST_6(M, F), M(F, 6), M(F, 7)
-#define VRAM_LIST_10(M, F) VRAM_LIST_8(M, F), M(F, 8), M(F, 9)
+#define VRAM_LIST_9(M, F) VRAM_LIST_8(M, F), M(F, 8)
+#define VRAM_LIST_10(M, F) VRAM_LIST_9(M, F), M(F, 9)
 #define VRAM_LIST_11(M, F) VRAM_LIST_10(M, F), M(F, 10)
 #define VRAM_PARAMETER(F, index) Parameter<F, index> argument##index
 #define VRAM_ARGUMENT(F, index) argument##index

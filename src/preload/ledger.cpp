@@ -22,6 +22,8 @@ void Ledger::uncount(const Block& block) {
 void Ledger::add(const Block& block) {
   const std::lock_guard guard(mutex_);
   insert(block);
+  if (first_context_ == nullptr) first_context_ = block.place.context;
+  if (first_context_ != block.place.context) has_several_contexts_ = true;
   ++(block.source == Source::kDriver ? counts_.watched : counts_.served);
   counts_.peak_bytes = std::max(counts_.peak_bytes, counts_.live_bytes);
 }

@@ -19,6 +19,11 @@ class Ledger {
   void count_failure();
   std::optional<Block> find(CUdeviceptr address);
 
+  // Whether any other context has ever had a block.
+  bool has_seen_other_than(CUcontext context) const {
+    return has_several_contexts_ || (first_context_ != nullptr && first_context_ != context);
+  }
+
   // Before the block is freed, while its address can have no other owner.
   std::optional<Block> take(CUdeviceptr address);
   // Its free failed.
@@ -33,6 +38,8 @@ class Ledger {
 
   std::mutex mutex_;
   std::unordered_map<CUdeviceptr, Block> blocks_;
+  std::atomic<CUcontext> first_context_{nullptr};
+  std::atomic<bool> has_several_contexts_{false};
   Counts& counts_;
 };
 

@@ -127,17 +127,4 @@ CUresult set_pool_access(PFN_cuMemPoolSetAccess_v11020 original, CUmemoryPool po
   return result;
 }
 
-// Such a copy needs no peer access, and a free of either end must wait for it.
-CUresult copy_between_peers(PFN_cuMemcpyPeerAsync_v4000 original, CUdeviceptr to,
-                            CUcontext to_context, CUdeviceptr from, CUcontext from_context,
-                            size_t bytes, CUstream stream) {
-  const CUresult result = original(to, to_context, from, from_context, bytes, stream);
-  Session* const session = result == CUDA_SUCCESS ? Session::existing() : nullptr;
-  if (const auto queue = session != nullptr ? session->place_of(stream) : std::nullopt) {
-    session->contexts.add_user(to_context, *queue);
-    session->contexts.add_user(from_context, *queue);
-  }
-  return result;
-}
-
 }  // namespace vram::preload

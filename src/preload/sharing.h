@@ -18,8 +18,5 @@ CUresult enable_peer_access(PFN_cuCtxEnablePeerAccess_v4000 original, CUcontext 
                             unsigned flags);
 CUresult set_pool_access(PFN_cuMemPoolSetAccess_v11020 original, CUmemoryPool pool,
                          const CUmemAccessDesc* grants, size_t count);
-CUresult copy_between_peers(PFN_cuMemcpyPeerAsync_v4000 original, CUdeviceptr to,
-                            CUcontext to_context, CUdeviceptr from, CUcontext from_context,
-                            size_t bytes, CUstream stream);
 
 }  // namespace vram::preload

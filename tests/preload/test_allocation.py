@@ -65,6 +65,10 @@ class Allocation(Case):
     def test_frees_wait_during_a_capture_on_another_device(self):
         self.judged("capture_on_another_device")
 
+    def test_a_capture_is_followed_to_another_device(self):
+        self.judged("capture_spreads_to_another_device", "waits")
+        self.judged("capture_spreads_to_another_device", flags="--async-free")
+
     def test_a_free_that_must_wait_for_a_capturing_peer_is_put_off(self):
         self.in_each(FREES, "free_a_peers_block_while_the_peer_captures")
 
@@ -145,7 +149,8 @@ class Allocation(Case):
 
     def test_a_free_waits_for_other_devices_that_use_the_block(self):
         self.in_each(MODES, "free_under_a_peers_work")
-        self.in_each(FREES, "free_under_a_copy_to_another_device")
+        for copy in ["peer", "unified", "driver", "rows"]:
+            self.in_each(FREES, "free_under_a_copy_to_another_device", copy)
 
     def test_debug_options_reach_the_blocks(self):
         self.judged("free_under_a_queued_copy", VRAMALLOC_CONF="debug:on")

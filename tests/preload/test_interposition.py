@@ -5,8 +5,14 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from support import PRELOAD, PROGRAMS, SCENARIOS, SIMULATOR, Case, shown, summary
+
+
+def exports_of(library):
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    return {line.split()[-1] for line in listing.splitlines()}
 
 
 class WaysIn(Case):
@@ -147,10 +153,11 @@ class Bystanders(Case):
         self.assertIn(PRELOAD.name, finished.stdout)
         self.assertNotRegex(finished.stdout, r"libvramalloc\.so|libcuda|libstdc|memfd")
 
-    def test_it_exports_only_its_hooks(self):
-        listing = subprocess.check_output(["nm", "-D", "--defined-only", PRELOAD], text=True)
-        names = {line.split()[-1] for line in listing.splitlines()}
+    def test_it_exports_only_functions_of_nvidias_driver(self):
+        stub = Path(os.environ.get("DRIVER_STUB", "missing"))
+        if not stub.exists():
+            self.skipTest("it needs the toolkit's stub of libcuda.so, which was not found")
         self.assertEqual(
-            {name for name in names if not re.match("cu[A-Z]", name)},
+            exports_of(PRELOAD) - exports_of(stub),
             {"dlsym", "vramalloc_preload_unhooked_dlsym", "__asan_default_options"},
         )

@@ -116,6 +116,34 @@ SCENARIO(capture_on_another_device) {
   finish_capture(stream);
 }
 
+SCENARIO(capture_spreads_to_another_device) {
+  cudaStream_t joiner = non_blocking_stream();
+  cudaEvent_t plain = nullptr;
+  cudaEvent_t joined = nullptr;
+  OK(cudaEventCreate(&plain));
+  OK(cudaEventCreate(&joined));
+  char* const before = allocate(kMiB);
+  char* const during = allocate(kMiB);
+  OK(cudaFree(before));
+  OK(cudaSetDevice(1));
+  cudaStream_t origin = non_blocking_stream();
+  cudaEvent_t forked = nullptr;
+  OK(cudaEventCreate(&forked));
+  OK(cudaStreamBeginCapture(origin, cudaStreamCaptureModeRelaxed));
+  OK(cudaEventRecord(forked, origin));
+
+  OK(cudaSetDevice(0));
+  OK(cudaStreamWaitEvent(joiner, plain));
+  if (variant() == "waits") require_that_frees_wait();
+  OK(cudaStreamWaitEvent(joiner, forked));
+  OK(cudaFree(during));
+  allocate(8 * kMiB);
+  OK(cudaEventRecord(joined, joiner));
+  OK(cudaStreamWaitEvent(origin, joined));
+  finish_capture(origin);
+  if (variant() == "waits") require_that_frees_wait();
+}
+
 SCENARIO(free_a_peers_block_while_the_peer_captures) {
   char* const block = allocate(4 * kMiB);
   OK(cudaSetDevice(1));
