@@ -1,8 +1,13 @@
 #include "share/peer.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
+
+#include "base/format.h"
 
 namespace vram::card {
 
@@ -10,6 +15,15 @@ Peer::Peer(int seat, const std::string& seat_name, Socket socket)
     : seat_(seat), socket_(std::move(socket)), pid_(socket_.other_pid()) {
   notice_ = map_notice(open_notice_of(pid_, seat_name));
   if (notice_) standing_ = Standing::kUnderstood;
+}
+
+bool Peer::is_stopped() const {
+  std::array<char, 512> text{};
+  const Descriptor file(open(formatted("/proc/{}/stat", pid_).c_str(), O_RDONLY | O_CLOEXEC));
+  if (read(file.number(), text.data(), text.size() - 3) <= 0) return false;
+  // The state follows the name, which may itself hold brackets.
+  const char* name_end = std::strrchr(text.data(), ')');
+  return name_end != nullptr && (name_end[2] == 'T' || name_end[2] == 't');
 }
 
 void Peer::take_greeting() {
@@ -23,6 +37,7 @@ void Peer::ask(Topic topic, uint64_t bytes) {
   if (is_asked()) return;
   reserved_then_ = notice_->reserved;
   progress_at_ = Clock::now();
+  was_stopped_ = false;
   // If it has gone, waiting for the answer will tell.
   socket_.send(Question{.topic = topic, .bytes = bytes});
   open_question_ = topic;
@@ -40,6 +55,10 @@ std::optional<Answer> Peer::take_answer() {
 Clock::time_point Peer::last_progress() {
   const uint64_t reserved = notice_->reserved;
   if (reserved < std::exchange(reserved_then_, reserved)) progress_at_ = Clock::now();
+  if (Clock::now() >= progress_at_ + kPatienceWithSilence / 2) {
+    const bool is_stopped_now = is_stopped();
+    if (std::exchange(was_stopped_, is_stopped_now) && !is_stopped_now) progress_at_ = Clock::now();
+  }
   return progress_at_;
 }
 

@@ -18,6 +18,7 @@ class Peer {
   // 0 if it is in a PID namespace that we cannot see into.
   int pid() const { return pid_; }
   int socket() const { return socket_.number(); }
+  bool is_stopped() const;
 
   // Whether it has a notice that we can read, and has said nothing that we cannot.
   bool is_understood() const { return standing_ == Standing::kUnderstood; }
@@ -34,7 +35,7 @@ class Peer {
   bool is_asked() const { return open_question_.has_value(); }
   // Empty if the message that has arrived is no answer.
   std::optional<Answer> take_answer();
-  // When it was asked, or was last seen to give memory back since then.
+  // When it was asked, or was last seen to give memory back or to continue after a stop.
   Clock::time_point last_progress();
 
  private:
@@ -48,6 +49,7 @@ class Peer {
   std::optional<Topic> open_question_;
   Clock::time_point progress_at_;
   uint64_t reserved_then_ = 0;
+  bool was_stopped_ = false;
 };
 
 using Peers = std::vector<std::shared_ptr<Peer>>;

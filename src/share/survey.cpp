@@ -1,8 +1,5 @@
 #include "share/survey.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -28,18 +25,9 @@ Peers everyone_at(const Device& device) {
   return roster.present();
 }
 
-bool is_stopped(int pid) {
-  std::array<char, 512> text{};
-  const Descriptor file(open(formatted("/proc/{}/stat", pid).c_str(), O_RDONLY | O_CLOEXEC));
-  if (read(file.number(), text.data(), text.size() - 3) <= 0) return false;
-  // The state follows the name, which may itself hold brackets.
-  const char* name_end = std::strrchr(text.data(), ')');
-  return name_end != nullptr && (name_end[2] == 'T' || name_end[2] == 't');
-}
-
 // A peer that has sat on an earlier question is not waited for again.
 Answers ask_all(Peers peers, Topic topic, Clock::duration patience, uint64_t bytes = 0) {
-  std::erase_if(peers, [](const auto& p) { return !p->is_understood() || is_stopped(p->pid()); });
+  std::erase_if(peers, [](const auto& p) { return !p->is_understood() || p->is_stopped(); });
   for (const auto& peer : await_answers(peers, Clock::now())) peer->take_answer();
   for (const auto& peer : peers) peer->ask(topic, bytes);
   Answers answers;
@@ -56,7 +44,7 @@ Answers ask_all(Peers peers, Topic topic, Clock::duration patience, uint64_t byt
 }
 
 State state_without_answer(const Peer& peer) {
-  if (is_stopped(peer.pid())) return State::kStopped;
+  if (peer.is_stopped()) return State::kStopped;
   return peer.notice() != nullptr || peer.is_unknown() ? State::kSilent : State::kOtherVersion;
 }
 

@@ -80,6 +80,7 @@ class StoppedAndKilled(CardTest):
         card = self.card()
         stopped, asker = card.join(), card.join()
         stopped.cache(MOST)
+        stopped.ask("dawdle_at", "cuEventQuery")
         stopped.stop()
         cpu_before = cpu_seconds(asker.pid)
         first, second = asker.ask("allocate", MOST), asker.ask("allocate", MOST)
@@ -88,8 +89,8 @@ class StoppedAndKilled(CardTest):
         self.assertLess(second["ns"], 2e9)
         self.assertLess(cpu_seconds(asker.pid) - cpu_before, 0.5)
         stopped.go_on()
-        stopped.ask("check")
         self.assertTrue(asker.allocate(MOST))
+        stopped.ask("check")
 
     def test_the_others_make_up_for_a_stopped_process_without_that_wait(self):
         card = self.card()

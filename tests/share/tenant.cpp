@@ -108,9 +108,7 @@ class Tenant {
     } else if (command == "dawdle_at") {
       dawdle_at(next<std::string>(words));
     } else if (command == "fork") {
-      const pid_t child = fork();
-      if (child == 0) _exit(static_cast<int>(sleep(60)));
-      say("child", child);
+      say("child", start_sleeping_child());
     } else if (command == "reset") {
       MUST(cuDevicePrimaryCtxReset(0));
       enter_context();
@@ -119,6 +117,19 @@ class Tenant {
       return false;
     }
     return true;
+  }
+
+  // Returns once it has run, since until then it has copies of all our descriptors.
+  static pid_t start_sleeping_child() {
+    int ends[2];
+    MUST(pipe(ends));
+    const pid_t child = fork();
+    close(ends[1]);
+    if (child == 0) _exit(static_cast<int>(sleep(60)));
+    char nothing = 0;
+    require(child > 0 && read(ends[0], &nothing, 1) == 0, "cannot fork");
+    close(ends[0]);
+    return child;
   }
 
   // Stops the process at the next call of a driver function.
