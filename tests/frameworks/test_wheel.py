@@ -24,6 +24,7 @@ def run(*command, **options):
 def install(folder, *arguments):
     run(sys.executable, "-m", "venv", folder)
     variables = {name: value for name, value in AS_A_USER.items() if name != "PIP_NO_CACHE_DIR"}
+    variables["CUDA_HOME"] = str(folder)  # which hides any toolkit
     run(folder / "bin/pip", "install", "--quiet", *arguments, env=variables)
     return folder
 
@@ -54,6 +55,19 @@ def test_the_command_replays_a_trace(environment, tmp_path):
     trace = shutil.copy(ROOT / "bench/traces/gpt2-train-fixed.csv.gz", tmp_path)
     report = json.loads(run(environment / "bin/vramalloc", "replay", "--json", trace))
     assert report["peak_requested_bytes"] > 0
+
+
+def test_the_command_writes_a_report(environment, tmp_path):
+    trace, page = ROOT / "bench/traces/fragmented.csv", tmp_path / "report.html"
+    run(environment / "bin/vramalloc", "report", trace, "--html", page)
+    assert "<script" in page.read_text()
+
+
+def test_the_command_finds_the_hook_for_torch(environment):
+    code = "import sitecustomize; print(sitecustomize.__file__)"
+    command = [environment / "bin/vramalloc", "run", "--torch", "--", environment / "bin/python"]
+    hook = Path(run(*command, "-c", code).strip())
+    assert hook.samefile(prefix_of(environment).parent / "torch/startup/sitecustomize.py")
 
 
 def test_the_package_allocates_on_its_simulator(environment):
