@@ -23,8 +23,8 @@ vramalloc_add_test(api_test
     options_test.cpp ordering_test.cpp page_moves_test.cpp pressure_test.cpp private_pools_test.cpp
     process_lifetime_test.cpp random_test.cpp stable_blocks_test.cpp statistics_test.cpp
     sticky_errors_test.cpp streams_test.cpp warm_path_test.cpp
-  LIBRARIES api_user)
-target_include_directories(api_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  LIBRARIES api_user vram_report)
+target_compile_definitions(api_test PRIVATE TRACES_FOLDER="${PROJECT_SOURCE_DIR}/bench/traces")
 add_dependencies(api_test plugin_host)
 set_source_files_properties(process_lifetime_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "PLUGIN_HOST=\"$<TARGET_FILE:plugin_host>\";VRAMALLOC_LIBRARY=\"$<TARGET_FILE:vramalloc>\";SIM_FOLDER=\"${VRAMALLOC_SIM_DIR}\"")

@@ -1,5 +1,6 @@
 #include "api/support/fixture.h"
 #include "api/support/process.h"
+#include "report/trace.h"
 
 namespace vram::test {
 namespace {
@@ -94,6 +95,38 @@ TEST_P(Spill, AGraphKeepsItsSpilledBlock) {
 }
 
 using SpillOption = ApiTest;
+
+// Runs a trace of one stream with its sizes divided, and says how many of its blocks were spilled.
+size_t count_spills_in(const Trace& trace, uint64_t divisor, const Stream& stream) {
+  std::vector<Block> live(trace.slot_count);
+  size_t spilled = 0;
+  for (const TraceRow& row : trace.rows) {
+    vramsim_tick(1);
+    if (row.op == TraceOp::kAlloc && row.bytes >= divisor) {
+      live[row.slot] = allocate(row.bytes / divisor, stream);
+      spilled += bytes_on_host(live[row.slot]) != 0 ? 1 : 0;
+    } else if (row.op == TraceOp::kFree && live[row.slot].ptr != nullptr) {
+      release(std::exchange(live[row.slot], {}), stream);
+    }
+  }
+  std::erase_if(live, [](const Block& block) { return block.ptr == nullptr; });
+  release(live, stream);
+  return spilled;
+}
+
+TEST_F(SpillOption, ATraceOutgrowsTheDeviceAndASmallerPhaseUsesNoHostPage) {
+  const Trace trace = read_trace(TRACES_FOLDER "/gpt2-train-fixed.csv.gz");
+  const size_t capacity = trace.peak_requested_bytes / 10 * 9 / kPage * kPage;
+  start("bytes:off,lag:200,capacity:" + std::to_string(capacity), "spill:4GiB");
+  const Stream stream = registered_stream();
+  const size_t spilled = count_spills_in(trace, 1, stream);
+  EXPECT_GT(spilled, 0U);
+  EXPECT_EQ(stats().spills, spilled);
+  EXPECT_EQ(stats().requested.peak, trace.peak_requested_bytes);
+  EXPECT_EQ(count_spills_in(trace, 2, stream), 0U);
+  require_nothing_leaks();
+  EXPECT_EQ(sim_counts().host_bytes, 0U);
+}
 
 TEST_F(SpillOption, WarnsOnce) {
   const ScratchFolder folder;
