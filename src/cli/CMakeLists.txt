@@ -4,8 +4,9 @@ target_link_libraries(cli_settings INTERFACE vram_replay nlohmann_json::nlohmann
 target_compile_options(cli_settings INTERFACE -O0)
 
 # One batch, so that CLI11 is compiled once.
-file(GLOB_RECURSE grammars CONFIGURE_DEPENDS *_grammar.cpp)
-add_executable(vramalloc_cli main.cpp ${grammars})
+add_executable(vramalloc_cli main.cpp
+  doctor_grammar.cpp replay_grammar.cpp report/report_grammar.cpp
+  run/run_grammar.cpp top/top_grammar.cpp)
 target_link_libraries(vramalloc_cli PRIVATE cli_settings CLI11::CLI11)
 set_target_properties(vramalloc_cli PROPERTIES OUTPUT_NAME vramalloc)
 
@@ -18,3 +19,6 @@ endfunction()
 
 vramalloc_add_commands(cli_commands doctor_command.cpp output.cpp replay_command.cpp replay_input.cpp
                        replay_report.cpp self_test.cpp simulator_flags.cpp)
+add_subdirectory(report)
+add_subdirectory(run)
+add_subdirectory(top)

@@ -18,11 +18,11 @@ struct Subcommand {
   std::function<ExitCode()> run;
 };
 
-[[gnu::weak]] Subcommand add_run(CLI::App& app);
-[[gnu::weak]] Subcommand add_report(CLI::App& app);
+Subcommand add_run(CLI::App& app);
+Subcommand add_report(CLI::App& app);
 Subcommand add_replay(CLI::App& app);
-[[gnu::weak]] Subcommand add_top(CLI::App& app);
-[[gnu::weak]] Subcommand add_trim(CLI::App& app);
+Subcommand add_top(CLI::App& app);
+Subcommand add_trim(CLI::App& app);
 Subcommand add_doctor(CLI::App& app);
 
 }  // namespace vram::cli

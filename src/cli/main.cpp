@@ -19,7 +19,7 @@ ExitCode run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   std::vector<Subcommand> subcommands;
   for (const auto add : {add_run, add_report, add_replay, add_top, add_trim, add_doctor}) {
-    if (add != nullptr) subcommands.push_back(add(app));
+    subcommands.push_back(add(app));
   }
   try {
     app.parse(argc, argv);

@@ -7,4 +7,4 @@ vramalloc_add_layer(vram_explain
   shortage.cpp snapshot.cpp stats_text.cpp summary.cpp symbols.cpp tree_writer.cpp
   ../capi/explain.cpp)
 # Mostly text, which would take longer to optimise than it ever takes to run.
-target_compile_options(vram_explain PRIVATE $<$<NOT:$<CONFIG:Debug,Quick>>:-Og>)
+target_compile_options(vram_explain PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)

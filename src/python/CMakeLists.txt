@@ -39,5 +39,3 @@ else()
   install(DIRECTORY vramalloc DESTINATION ${own_dir}/python
           PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
 endif()
-
-vramalloc_add_if_present(vramalloc/torch)
