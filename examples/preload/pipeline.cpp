@@ -1,5 +1,5 @@
-// An ordinary CUDA program that knows nothing of vramalloc: it takes two buffers from cudaMalloc for
-// each frame, and frees them again. It has no kernel, so it needs no nvcc:
+// An ordinary CUDA program that knows nothing of vramalloc: it takes two buffers from cudaMalloc
+// for each frame, and frees them again. It has no kernel, so it needs no nvcc:
 //
 //   g++ -I/usr/local/cuda/include pipeline.cpp -L/usr/local/cuda/lib64 -lcudart -o pipeline
 //   vramalloc run -- ./pipeline

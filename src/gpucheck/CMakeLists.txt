@@ -12,6 +12,8 @@ add_executable(gpu_check
   residency_checks.cpp results.cpp runner.cpp stress_checks.cpp waiting_probes.cpp)
 file(GLOB framework_checks CONFIGURE_DEPENDS framework_*.cpp)
 target_sources(gpu_check PRIVATE ${framework_checks})
+target_sources(gpu_check PRIVATE preload_checks.cpp)
+add_subdirectory(preload_workload)
 target_include_directories(gpu_check PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpu_check PRIVATE vramalloc vram_base vramsim_headers cuda_headers CLI11::CLI11
                       nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})

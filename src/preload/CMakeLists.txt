@@ -19,3 +19,4 @@ add_dependencies(vramalloc_preload vramalloc)
 add_dependencies(vramalloc_cli vramalloc_preload)
 
 install(TARGETS vramalloc_preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS vramalloc_preload LIBRARY DESTINATION lib COMPONENT gpu-bundle EXCLUDE_FROM_ALL)

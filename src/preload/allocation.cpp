@@ -80,7 +80,8 @@ CUresult allocate(PFN_cuMemAlloc_v3020 original, CUdeviceptr* out, size_t bytes)
   if (session->serves()) {
     const auto call = [&](void** pointer) {
       const Library& library = session->library;
-      return (splits ? library.alloc_unordered : library.alloc_whole)(pointer, bytes, place->device);
+      return (splits ? library.alloc_unordered : library.alloc_whole)(pointer, bytes,
+                                                                      place->device);
     };
     if (const auto result = serve(*session, out, block, call)) return *result;
   }

@@ -62,7 +62,8 @@ std::optional<ExpectedCapture> expect_capture(CUstream stream) {
 }
 
 void after_capture(Session& session) {
-  for (const Capture& joined : session.contexts.take_joined_if_all_ended()) withdraw(session, joined);
+  for (const Capture& joined : session.contexts.take_joined_if_all_ended())
+    withdraw(session, joined);
   release_deferred(session);
 }
 
@@ -88,8 +89,8 @@ CUresult end_capture(PFN_cuStreamEndCapture_v10000 original, CUstream stream, CU
 CUresult wait_for_event(PFN_cuStreamWaitEvent_v3020 original, CUstream stream, CUevent event,
                         unsigned flags) {
   Session* const session = Session::existing();
-  const bool may_join = session != nullptr && session->contexts.is_any_capturing() &&
-                        !session->is_capturing(stream);
+  const bool may_join =
+      session != nullptr && session->contexts.is_any_capturing() && !session->is_capturing(stream);
   const std::optional<Place> place = may_join ? session->place_of(stream) : std::nullopt;
   if (!place || !session->contexts.may_be_joined(place->context)) {
     return original(stream, event, flags);
@@ -97,7 +98,8 @@ CUresult wait_for_event(PFN_cuStreamWaitEvent_v3020 original, CUstream stream, C
   const Capture joining{CU_STREAM_LEGACY, *place, Capture::Role::kJoining};
   const ExpectedCapture expected = announce(*session, joining);
   const CUresult result = original(stream, event, flags);
-  settle_capture(expected, session->is_capturing(stream) && session->contexts.confirm_joining(joining));
+  settle_capture(expected,
+                 session->is_capturing(stream) && session->contexts.confirm_joining(joining));
   return result;
 }
 

@@ -8,7 +8,8 @@ namespace vram::preload {
 namespace {
 
 bool is_same(const Capture& a, const Capture& b) {
-  const bool is_a_threads_own = a.stream == CU_STREAM_PER_THREAD || a.role == Capture::Role::kJoining;
+  const bool is_a_threads_own =
+      a.stream == CU_STREAM_PER_THREAD || a.role == Capture::Role::kJoining;
   return a.stream == b.stream && a.place.context == b.place.context && a.role == b.role &&
          (!is_a_threads_own || a.thread == b.thread);
 }
@@ -16,11 +17,13 @@ bool is_same(const Capture& a, const Capture& b) {
 }  // namespace
 
 bool Contexts::has_capture(int device) const {
-  return std::ranges::any_of(captures_, [&](const Capture& one) { return one.place.device == device; });
+  return std::ranges::any_of(captures_,
+                             [&](const Capture& one) { return one.place.device == device; });
 }
 
 bool Contexts::has_origin() const {
-  return std::ranges::any_of(captures_, [](const Capture& one) { return one.role == Capture::Role::kOrigin; });
+  return std::ranges::any_of(captures_,
+                             [](const Capture& one) { return one.role == Capture::Role::kOrigin; });
 }
 
 bool Contexts::is_joined(CUcontext context) const {

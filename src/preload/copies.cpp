@@ -34,7 +34,8 @@ std::optional<Place> place_of_copy(CUstream stream) {
 void note_reach(const Place& copier, CUdeviceptr address) {
   const Session& session = *Session::existing();
   CUcontext owner = nullptr;
-  if (session.driver.pointer_attribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, address) == CUDA_SUCCESS &&
+  if (session.driver.pointer_attribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, address) ==
+          CUDA_SUCCESS &&
       owner != copier.context && session.library.holds(as_pointer(address)) != 0) {
     note_reach(copier, owner);
   }
@@ -55,6 +56,8 @@ void note_reach(const Place& copier, const CUDA_MEMCPY3D_PEER* copy) {
 
 void note_reach(const Place& copier, CUdeviceptr* /*batch*/) { note_reach_of_all(copier); }
 
-void note_reach(const Place& copier, CUDA_MEMCPY3D_BATCH_OP* /*batch*/) { note_reach_of_all(copier); }
+void note_reach(const Place& copier, CUDA_MEMCPY3D_BATCH_OP* /*batch*/) {
+  note_reach_of_all(copier);
+}
 
 }  // namespace vram::preload

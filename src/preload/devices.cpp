@@ -12,8 +12,8 @@ CUcontext primary_context(const Session& session, CUdevice device) {
   unsigned flags = 0;
   int is_running = 0;
   CUcontext context = nullptr;
-  if (session.driver.primary_state(device, &flags, &is_running) == CUDA_SUCCESS && is_running != 0 &&
-      session.driver.primary_retain(&context, device) == CUDA_SUCCESS) {
+  if (session.driver.primary_state(device, &flags, &is_running) == CUDA_SUCCESS &&
+      is_running != 0 && session.driver.primary_retain(&context, device) == CUDA_SUCCESS) {
     session.driver.primary_release(device);
   }
   return context;

@@ -14,33 +14,33 @@
 // jumps there, which no compiler promises to do.
 #if defined(__x86_64__)
 #define VRAM_FIRST_GLIBC "GLIBC_2.2.5"
-#define VRAM_JUMP_AS_ROUTED            \
-  "endbr64\n"                          \
-  "push %rdi\n"                        \
-  ".cfi_adjust_cfa_offset 8\n"         \
-  "push %rsi\n"                        \
-  "push %rsi\n"                        \
-  ".cfi_adjust_cfa_offset 16\n"        \
-  "call vramalloc_route_dlsym\n"       \
-  "pop %rsi\n"                         \
-  "pop %rsi\n"                         \
-  "pop %rdi\n"                         \
-  ".cfi_adjust_cfa_offset -24\n"       \
+#define VRAM_JUMP_AS_ROUTED      \
+  "endbr64\n"                    \
+  "push %rdi\n"                  \
+  ".cfi_adjust_cfa_offset 8\n"   \
+  "push %rsi\n"                  \
+  "push %rsi\n"                  \
+  ".cfi_adjust_cfa_offset 16\n"  \
+  "call vramalloc_route_dlsym\n" \
+  "pop %rsi\n"                   \
+  "pop %rsi\n"                   \
+  "pop %rdi\n"                   \
+  ".cfi_adjust_cfa_offset -24\n" \
   "jmp *%rax\n"
 #elif defined(__aarch64__)
 #define VRAM_FIRST_GLIBC "GLIBC_2.17"
-#define VRAM_JUMP_AS_ROUTED            \
-  "hint #34\n"                         \
-  "stp x29, x30, [sp, #-32]!\n"        \
-  ".cfi_adjust_cfa_offset 32\n"        \
-  ".cfi_rel_offset x30, 8\n"           \
-  "stp x0, x1, [sp, #16]\n"            \
-  "bl vramalloc_route_dlsym\n"         \
-  "mov x16, x0\n"                      \
-  "ldp x0, x1, [sp, #16]\n"            \
-  "ldp x29, x30, [sp], #32\n"          \
-  ".cfi_adjust_cfa_offset -32\n"       \
-  ".cfi_restore x30\n"                 \
+#define VRAM_JUMP_AS_ROUTED      \
+  "hint #34\n"                   \
+  "stp x29, x30, [sp, #-32]!\n"  \
+  ".cfi_adjust_cfa_offset 32\n"  \
+  ".cfi_rel_offset x30, 8\n"     \
+  "stp x0, x1, [sp, #16]\n"      \
+  "bl vramalloc_route_dlsym\n"   \
+  "mov x16, x0\n"                \
+  "ldp x0, x1, [sp, #16]\n"      \
+  "ldp x29, x30, [sp], #32\n"    \
+  ".cfi_adjust_cfa_offset -32\n" \
+  ".cfi_restore x30\n"           \
   "br x16\n"
 #else
 #error "The preload library supports x86-64 and AArch64"
@@ -67,7 +67,8 @@ Dlsym next_dlsym() {
   Dlsym next = known.load(std::memory_order_acquire);
   if (next != nullptr) return next;
   auto glibcs = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34"));
-  if (glibcs == nullptr) glibcs = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", VRAM_FIRST_GLIBC));
+  if (glibcs == nullptr)
+    glibcs = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", VRAM_FIRST_GLIBC));
   return known = reinterpret_cast<Dlsym>(glibcs(RTLD_NEXT, "dlsym"));
 }
 

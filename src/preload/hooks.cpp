@@ -79,13 +79,15 @@ CUresult get_address(Function original, const char* name, void** out, int versio
   void* known = *out;
   if (version > kNewestKnownCuda) {
     original(name, &known, kNewestKnownCuda, flags, Status{}...);
-  } else if (version < kFirstPerThreadVersion && flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) {
+  } else if (version < kFirstPerThreadVersion &&
+             flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) {
     original(name, &known, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, Status{}...);
   }
   if (known == *out) {
     *out = hook_of(row);
   } else if (row < kEssentialRows) {
-    stop_serving(std::string("the program asks for a form of ") + name + " that this release does not know");
+    stop_serving(std::string("the program asks for a form of ") + name +
+                 " that this release does not know");
   }
   return result;
 }
@@ -134,15 +136,15 @@ using Parameter = std::tuple_element_t<Index, decltype(parameters_of(Function{})
 #define VRAM_CALL(function, first, ...) function(first __VA_OPT__(, ) __VA_ARGS__)
 
 // The symbol is an assembler label, because cuda.h declares and renames most of these names.
-#define VRAM_EXPORT(symbol, name, version, suffix, count, handler)                               \
-  using Type_##symbol = PFN_##name##_v##version##suffix;                                         \
-  extern "C" [[gnu::visibility("default")]] CUresult hook_##symbol(                              \
-      VRAM_LIST_##count(VRAM_PARAMETER, Type_##symbol)) asm(#symbol);                            \
-  CUresult hook_##symbol(VRAM_LIST_##count(VRAM_PARAMETER, Type_##symbol)) {                     \
-    static_assert(std::is_same_v<decltype(&hook_##symbol), Type_##symbol>);                      \
-    const auto handle = [](auto... all) { return handler(all...); };                             \
-    return VRAM_CALL((dispatch<k_##symbol, Type_##symbol>), handle,                              \
-                     VRAM_LIST_##count(VRAM_ARGUMENT, ));                                        \
+#define VRAM_EXPORT(symbol, name, version, suffix, count, handler)           \
+  using Type_##symbol = PFN_##name##_v##version##suffix;                     \
+  extern "C" [[gnu::visibility("default")]] CUresult hook_##symbol(          \
+      VRAM_LIST_##count(VRAM_PARAMETER, Type_##symbol)) asm(#symbol);        \
+  CUresult hook_##symbol(VRAM_LIST_##count(VRAM_PARAMETER, Type_##symbol)) { \
+    static_assert(std::is_same_v<decltype(&hook_##symbol), Type_##symbol>);  \
+    const auto handle = [](auto... all) { return handler(all...); };         \
+    return VRAM_CALL((dispatch<k_##symbol, Type_##symbol>), handle,          \
+                     VRAM_LIST_##count(VRAM_ARGUMENT, ));                    \
   }
 VRAM_HOOKS(VRAM_EXPORT)  // NOLINT(readability-identifier-naming)
 

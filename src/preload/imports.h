@@ -26,7 +26,7 @@ namespace vram::preload {
   X(vramp_, never_cache)        \
   X(vramp_, free_finished)      \
   X(vramp_, release_idle)       \
-  X(vramp_, hold_answers) \
+  X(vramp_, hold_answers)       \
   X(vramp_, holds)              \
   X(vramp_, get_totals)         \
   X(vramp_, observe_alloc)      \
@@ -34,22 +34,22 @@ namespace vram::preload {
   X(vramp_, observe_sync)
 
 // Member, exported symbol, type.
-#define VRAM_DRIVER_IMPORTS(X)                                                     \
-  X(get_version, "cuDriverGetVersion", PFN_cuDriverGetVersion_v2020) \
-  X(get_current, "cuCtxGetCurrent", PFN_cuCtxGetCurrent_v4000)                     \
-  X(get_device, "cuCtxGetDevice", PFN_cuCtxGetDevice_v2000)                        \
-  X(push_current, "cuCtxPushCurrent_v2", PFN_cuCtxPushCurrent_v4000)               \
-  X(pop_current, "cuCtxPopCurrent_v2", PFN_cuCtxPopCurrent_v4000)                  \
-  X(synchronize, "cuCtxSynchronize", PFN_cuCtxSynchronize_v2000)                   \
-  X(primary_state, "cuDevicePrimaryCtxGetState", PFN_cuDevicePrimaryCtxGetState_v7000) \
-  X(primary_retain, "cuDevicePrimaryCtxRetain", PFN_cuDevicePrimaryCtxRetain_v7000)    \
+#define VRAM_DRIVER_IMPORTS(X)                                                             \
+  X(get_version, "cuDriverGetVersion", PFN_cuDriverGetVersion_v2020)                       \
+  X(get_current, "cuCtxGetCurrent", PFN_cuCtxGetCurrent_v4000)                             \
+  X(get_device, "cuCtxGetDevice", PFN_cuCtxGetDevice_v2000)                                \
+  X(push_current, "cuCtxPushCurrent_v2", PFN_cuCtxPushCurrent_v4000)                       \
+  X(pop_current, "cuCtxPopCurrent_v2", PFN_cuCtxPopCurrent_v4000)                          \
+  X(synchronize, "cuCtxSynchronize", PFN_cuCtxSynchronize_v2000)                           \
+  X(primary_state, "cuDevicePrimaryCtxGetState", PFN_cuDevicePrimaryCtxGetState_v7000)     \
+  X(primary_retain, "cuDevicePrimaryCtxRetain", PFN_cuDevicePrimaryCtxRetain_v7000)        \
   X(primary_release, "cuDevicePrimaryCtxRelease_v2", PFN_cuDevicePrimaryCtxRelease_v11000) \
-  X(total_memory, "cuDeviceTotalMem_v2", PFN_cuDeviceTotalMem_v3020)               \
-  X(get_attribute, "cuDeviceGetAttribute", PFN_cuDeviceGetAttribute_v2000)         \
-  X(stream_context, "cuStreamGetCtx", PFN_cuStreamGetCtx_v9020)                    \
-  X(is_capturing, "cuStreamIsCapturing", PFN_cuStreamIsCapturing_v10000)           \
-  X(end_capture, "cuStreamEndCapture", PFN_cuStreamEndCapture_v10000)              \
-  X(destroy_graph, "cuGraphDestroy", PFN_cuGraphDestroy_v10000)                    \
+  X(total_memory, "cuDeviceTotalMem_v2", PFN_cuDeviceTotalMem_v3020)                       \
+  X(get_attribute, "cuDeviceGetAttribute", PFN_cuDeviceGetAttribute_v2000)                 \
+  X(stream_context, "cuStreamGetCtx", PFN_cuStreamGetCtx_v9020)                            \
+  X(is_capturing, "cuStreamIsCapturing", PFN_cuStreamIsCapturing_v10000)                   \
+  X(end_capture, "cuStreamEndCapture", PFN_cuStreamEndCapture_v10000)                      \
+  X(destroy_graph, "cuGraphDestroy", PFN_cuGraphDestroy_v10000)                            \
   X(pointer_attribute, "cuPointerGetAttribute", PFN_cuPointerGetAttribute_v4000)
 
 // Each `load` says whether all were found, and tells the user if not.

@@ -18,7 +18,7 @@ struct Settings {
   bool frees_at_once = false;
   bool is_quiet = false;
   bool has_context_events = true;  // without them, a held block is reused only on a full device
-  bool splits = false;  // a backend was chosen, so blocks need not be whole
+  bool splits = false;             // a backend was chosen, so blocks need not be whole
 };
 
 // What the program has done with CUDA's pools and peers.

@@ -85,7 +85,8 @@ CUresult set_pointer_attribute(PFN_cuPointerSetAttribute_v6000 original, const v
 CUresult enable_peer_access(PFN_cuCtxEnablePeerAccess_v4000 original, CUcontext owner,
                             unsigned flags) {
   CUresult result = with_room(original, owner, flags);
-  const bool is_enabled = result == CUDA_SUCCESS || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+  const bool is_enabled =
+      result == CUDA_SUCCESS || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
   Session* const session = is_enabled ? Session::get() : nullptr;
   if (session == nullptr || !session->settings.caches) return result;
   const std::optional<Place> user = session->current_place();

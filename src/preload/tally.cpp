@@ -26,7 +26,8 @@ Tally* map_tally() {
   uint64_t found = 0;
   const bool is_ours = read(file, &found, sizeof found) == sizeof found && found == token;
   void* const memory =
-      is_ours ? mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+      is_ours ? mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+              : MAP_FAILED;
   close(file);
   return memory != MAP_FAILED ? static_cast<Tally*>(memory) : nullptr;
 }

@@ -22,11 +22,11 @@ inline constexpr const char* kTallyVariable = "VRAMALLOC_RUN_TALLY";
 
 // Of one process.
 struct alignas(64) Counts {
-  uint64_t served;     // allocations that vramalloc made
-  uint64_t watched;    // allocations that were left to the driver
+  uint64_t served;   // allocations that vramalloc made
+  uint64_t watched;  // allocations that were left to the driver
   uint64_t served_frees;
   uint64_t watched_frees;
-  uint64_t failures;   // for lack of memory
+  uint64_t failures;  // for lack of memory
   uint64_t live_blocks;
   uint64_t live_bytes;
   uint64_t peak_bytes;

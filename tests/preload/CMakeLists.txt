@@ -26,24 +26,20 @@ preload_test_program(links_driver SOURCES programs/driver_client.c LIBRARIES sim
 preload_test_program(opens_driver SOURCES programs/driver_client.c)
 preload_test_program(links_vramalloc SOURCES programs/links_vramalloc.c
                      LIBRARIES vramalloc sim_runtime)
-preload_test_program(example SOURCES ${PROJECT_SOURCE_DIR}/examples/preload/pipeline.cpp
-                     LIBRARIES sim_runtime)
 
 add_library(preload_later_shim MODULE programs/later_shim.c)
 target_link_libraries(preload_later_shim PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(preload_test_programs preload_later_shim)
 
 # Tests that need NVIDIA's compiler or runtime skip if these were not built.
-set(toolkit ${VRAMALLOC_CUDA_INCLUDE_DIR}/..)
-find_library(VRAMALLOC_CUDART_STATIC libcudart_static.a HINTS ${toolkit}/lib64 ${toolkit}/lib)
-find_library(VRAMALLOC_CUDART libcudart.so.13 HINTS ${toolkit}/lib64 ${toolkit}/lib)
+include(${PROJECT_SOURCE_DIR}/src/preload/toolkit.cmake)
 if(VRAMALLOC_CUDART_STATIC AND VRAMALLOC_CUDART)
   preload_test_program(nvidia_static SOURCES programs/runtime_table.c
                        LIBRARIES ${VRAMALLOC_CUDART_STATIC} rt stdc++)
   preload_test_program(nvidia_shared SOURCES programs/runtime_table.c LIBRARIES ${VRAMALLOC_CUDART})
 endif()
 
-find_program(VRAMALLOC_NVCC nvcc HINTS ${toolkit}/bin)
+find_program(VRAMALLOC_NVCC nvcc HINTS ${VRAMALLOC_CUDA_INCLUDE_DIR}/../bin)
 function(preload_nvcc_program name source)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/programs/${source})
   add_custom_command(OUTPUT ${name} DEPENDS ${source}
@@ -58,9 +54,11 @@ if(VRAMALLOC_NVCC)
   preload_nvcc_program(nvcc_thrust temporaries.cu)
 endif()
 
+set(environment BUILD=${PROJECT_BINARY_DIR} CC=${CMAKE_C_COMPILER}
+                DRIVER_STUB=${VRAMALLOC_DRIVER_STUB})
 foreach(area allocation command interposition)
   add_test(NAME Preload.${area} COMMAND python3 -B -m unittest -v test_${area}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(Preload.${area} PROPERTIES TIMEOUT 600
-                       ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR};CC=${CMAKE_C_COMPILER}")
+                       ENVIRONMENT "${environment}")
 endforeach()

@@ -8,7 +8,18 @@ import signal
 import subprocess
 import sys
 
-from support import BUILD, COMMAND, MIB, PRELOAD, PROGRAMS, SCENARIOS, Case, environment, shown, summary
+from support import (
+    BUILD,
+    COMMAND,
+    MIB,
+    PRELOAD,
+    PROGRAMS,
+    SCENARIOS,
+    Case,
+    environment,
+    shown,
+    summary,
+)
 
 WORK = (SCENARIOS, "leave_two_blocks")
 PEAK = 110 * MIB
@@ -124,7 +135,9 @@ class Reports(Case):
                     self.assertEqual(stats["peak_requested_bytes"], PEAK)
                     self.assertEqual(stats["allocations"], 22)
                     probes = 0 if flags == "--no-cache" else 1  # a page, to try out the device
-                    self.assertEqual(stats["driver_allocations"], facts["driver_allocations"] - probes)
+                    self.assertEqual(
+                        stats["driver_allocations"], facts["driver_allocations"] - probes
+                    )
                     self.assertEqual(self.replayed("t.csv")["peak_requested_bytes"], PEAK)
 
     def test_no_cache_only_watches(self):

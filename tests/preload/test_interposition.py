@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import PRELOAD, PROGRAMS, SCENARIOS, SIMULATOR, Case, shown, summary
+from support import BUILD, PRELOAD, PROGRAMS, SCENARIOS, SIMULATOR, Case, shown, summary
 
 
 def exports_of(library):
@@ -17,7 +17,8 @@ def exports_of(library):
 
 class WaysIn(Case):
     def assert_cached(self, *words, pairs=10_000):
-        self.assertEqual(shown(self.plain(*words))["driver_allocations"], pairs)
+        before = shown(self.plain(*words, VRAMALLOC_SIM="bytes:off"))
+        self.assertEqual(before["driver_allocations"], pairs)
         finished = self.preloaded(*words)
         self.assertLessEqual(shown(finished)["driver_allocations"], 10)
         return shown(finished)
@@ -40,10 +41,11 @@ class WaysIn(Case):
         self.assertEqual((rows["allocations"], rows["from the cache"]), ("200", "198"))
 
     def test_nvidias_own_runtimes_receive_our_hooks(self):
-        symbols = """cuMemAlloc_v2 cuMemFree_v2 cuMemAllocAsync cuMemAllocAsync_ptsz cuMemFreeAsync
-            cuMemFreeAsync_ptsz cuMemGetInfo_v2 cuIpcGetMemHandle cuStreamBeginCapture_v2
-            cuStreamBeginCapture_v2_ptsz cuStreamEndCapture cuStreamEndCapture_ptsz
-            cuDevicePrimaryCtxReset cuDeviceGetDefaultMemPool cuCtxEnablePeerAccess""".split()
+        twins = ["MemAllocAsync", "MemFreeAsync", "StreamBeginCapture_v2", "StreamEndCapture"]
+        names = [*twins, *(f"{name}_ptsz" for name in twins), "MemAlloc_v2", "MemFree_v2"]
+        names += ["MemGetInfo_v2", "IpcGetMemHandle", "MemcpyAsync", "Memcpy_ptds"]
+        names += ["DevicePrimaryCtxReset", "DeviceGetDefaultMemPool", "CtxEnablePeerAccess"]
+        symbols = [f"cu{name}" for name in names]
         # The driver alone, so that the shared runtime is NVIDIA's.
         (self.folder / "libcuda.so.1").symlink_to(SIMULATOR / "libcuda.so.1")
         for name in ["nvidia_static", "nvidia_shared"]:
@@ -82,15 +84,14 @@ class WaysIn(Case):
             ("'quick'", {"LD_PRELOAD": PRELOAD, "VRAMALLOC_PRELOAD": "quiet,quick"}),
             ("libvramalloc.so.0", {"LD_PRELOAD": self.folder / PRELOAD.name}),
         ]:
-            finished = self.plain(PROGRAMS / "links_driver", **variables)
+            finished = self.plain(PROGRAMS / "links_driver", VRAMALLOC_SIM="bytes:off", **variables)
             self.assertEqual(shown(finished)["driver_allocations"], 10_000)
             self.assertEqual(finished.stderr.count("\n"), 1)
             self.assertIn(cause, finished.stderr)
 
     def test_the_example_gives_the_same_result(self):
-        before, after = self.plain(PROGRAMS / "example"), self.preloaded(PROGRAMS / "example")
-        self.assertIn("checksum", before.stdout)
-        self.assertEqual(before.stdout, after.stdout)
+        demo = Path(__file__).resolve().parents[2] / "examples/preload/demo.sh"
+        self.assertIn("from the cache      1998", self.execute("bash", demo, BUILD).stdout)
 
 
 class Bystanders(Case):

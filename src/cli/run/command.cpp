@@ -1,5 +1,6 @@
 #include "cli/run/command.h"
 
+#include <sys/wait.h>
 #include <vramalloc/vramalloc.h>
 
 #include <filesystem>
@@ -42,10 +43,10 @@ class Output {
 };
 
 // An earlier run's file must not pass for this one's.
-void account_for(const Output& stats, const Output& record, bool has_used_cuda) {
+void account_for(const Output& stats, const Output& record, bool is_known_idle) {
   if (record.is_untouched()) print_error("nothing was recorded in " + in_quotes(record.path()));
   if (!stats.is_untouched()) return;
-  if (has_used_cuda) {
+  if (!is_known_idle) {
     print_error("no statistics were written to " + in_quotes(stats.path()) +
                 ": that needs a normal exit");
     return;
@@ -67,7 +68,7 @@ ExitCode run_program(const RunFlags& flags) {
   const Ending ending = supervise(flags.command);
   if (ending.has_started) {
     if (!flags.quiet) print_error(summary_of(tally, flags));
-    account_for(stats, record, tally.processes != 0);
+    account_for(stats, record, WIFEXITED(ending.status) && !has_allocated(tally));
   }
   end_like(ending);
 }

@@ -50,7 +50,8 @@ void become_program(const std::vector<std::string>& command, int started) {
   words.push_back(nullptr);
   execvp(words[0], words.data());
   const int error = errno;
-  print_error("cannot run " + in_quotes(command[0]) + ": " + why_it_did_not_start(command[0], error));
+  print_error("cannot run " + in_quotes(command[0]) + ": " +
+              why_it_did_not_start(command[0], error));
   if (started >= 0) std::ignore = write(started, "!", 1);
   _exit(error == ENOENT ? kNotFound : kNotExecutable);
 }

@@ -13,7 +13,8 @@ std::vector<std::string> words_of_program(const CLI::App& command, const std::st
     throw UsageError(words.front() + " is not an option of run. If it is the program's, write -- " +
                      "before the program.\nSee 'vramalloc run --help'.");
   } else if (last_parsed != "PROGRAM") {
-    throw UsageError(last_parsed + " follows the program: write the options, then --, then the program");
+    throw UsageError(last_parsed +
+                     " follows the program: write the options, then --, then the program");
   }
   words.insert(words.begin(), program);
   return words;
@@ -28,7 +29,8 @@ Subcommand add_run(CLI::App& app) {
   command->add_flag("--simulate", flags.simulate, "Use the simulated GPU");
   command->add_option("--limit", flags.limit, "The most to take of each device, as 8GiB or 50%")
       ->type_name("SIZE");
-  command->add_option("--backend", flags.backend, "Split blocks and move pages: vmm, malloc or async")
+  command
+      ->add_option("--backend", flags.backend, "Split blocks and move pages: vmm, malloc or async")
       ->type_name("NAME");
   command->add_option("--stats", flags.stats, "Write statistics as JSON")->type_name("FILE");
   command->add_option("--record", flags.record, "Write a trace, for replay and report")

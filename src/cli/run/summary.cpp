@@ -56,17 +56,18 @@ std::string counted(uint64_t count, const char* noun) {
 std::string why_nothing_was_seen(const preload::Tally& tally, const RunFlags& flags) {
   if (const auto obstacle = obstacle_to_preloading(flags.command[0])) return *obstacle;
   if ((tally.sightings & preload::kSawOtherMemory) != 0) {
-    return "it took only memory that is left to the driver: managed, pitched, array, pool, graph or "
+    return "it took only memory that is left to the driver: managed, pitched, array, pool, graph "
+           "or "
            "mapped";
   }
   if ((tally.sightings & preload::kSawDriver) == 0) {
     return "it never loaded the CUDA driver. Either it did not use CUDA, or this machine has no "
            "driver, or the work was done by a process that did not inherit the environment";
   }
-  return flags.simulate
-             ? "it loaded the driver, but never allocated. NVIDIA's own runtime cannot start on the "
-               "simulator: build with -cudart shared"
-             : "it loaded the CUDA driver, but never allocated. Did CUDA fail to start?";
+  return flags.simulate ? "it loaded the driver, but never allocated. NVIDIA's own runtime cannot "
+                          "start on the "
+                          "simulator: build with -cudart shared"
+                        : "it loaded the CUDA driver, but never allocated. Did CUDA fail to start?";
 }
 
 std::string describe_waiting(const JobCounts& job, const RunFlags& flags) {
@@ -83,9 +84,10 @@ const preload::Tally& share_tally() {
   const int first = memfd_create("vramalloc-run", MFD_CLOEXEC);
   const int file = fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   close(first);
-  void* const memory = ftruncate(file, sizeof(preload::Tally)) == 0
-                           ? mmap(nullptr, sizeof(preload::Tally), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-                           : MAP_FAILED;
+  void* const memory =
+      ftruncate(file, sizeof(preload::Tally)) == 0
+          ? mmap(nullptr, sizeof(preload::Tally), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+          : MAP_FAILED;
   if (memory == MAP_FAILED) {
     throw std::system_error(errno, std::generic_category(), "cannot make room for the summary");
   }
@@ -96,10 +98,13 @@ const preload::Tally& share_tally() {
   return tally;
 }
 
+bool has_allocated(const preload::Tally& tally) { return added_up(tally).processes != 0; }
+
 std::string summary_of(const preload::Tally& tally, const RunFlags& flags) {
   const JobCounts job = added_up(tally);
   const std::string program = in_quotes(flags.command[0]);
-  const std::string tensors = "PyTorch's tensors do not pass through cudaMalloc: --stats counts them";
+  const std::string tensors =
+      "PyTorch's tensors do not pass through cudaMalloc: --stats counts them";
   if (job.processes == 0) {
     const bool may_be_tensors = flags.torch && (tally.sightings & preload::kSawDriver) != 0;
     return formatted("nothing was intercepted in {}: {}", program,
@@ -119,7 +124,8 @@ std::string summary_of(const preload::Tally& tally, const RunFlags& flags) {
   } else {
     row("from the cache", std::to_string(job.hits));
     row("driver calls saved",
-        formatted("{} ({} made for the program's {})", saturating_sub(job.calls, job.driver_calls), job.driver_calls, job.calls));
+        formatted("{} ({} made for the program's {})", saturating_sub(job.calls, job.driver_calls),
+                  job.driver_calls, job.calls));
   }
   row("waited in frees", describe_waiting(job, flags));
   row("never freed", counted(job.live_blocks, "block") +

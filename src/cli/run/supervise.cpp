@@ -61,7 +61,8 @@ Ending supervise(const std::vector<std::string>& command) {
   std::array<int, 2> started{};
   const pid_t parent = getpid();
   const pid_t program = pipe2(started.data(), O_CLOEXEC) == 0 ? fork() : -1;
-  if (program < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
+  if (program < 0)
+    throw std::system_error(errno, std::generic_category(), "cannot start a process");
   if (program == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);  // the one signal that cannot be passed on
     if (getppid() != parent) raise(SIGKILL);

@@ -13,12 +13,14 @@ static void* find(const char* symbol, const char* name, int version) {
   void* found = NULL;
   if (strcmp(way, "dlsym") == 0) return dlsym(driver, symbol);
   if (strcmp(way, "old_look_up") == 0) {
-    PFN_cuGetProcAddress_v11030 get = (PFN_cuGetProcAddress_v11030)dlsym(driver, "cuGetProcAddress");
+    PFN_cuGetProcAddress_v11030 get =
+        (PFN_cuGetProcAddress_v11030)dlsym(driver, "cuGetProcAddress");
     get("cuGetProcAddress", (void**)&get, 11030, 0);
     get(name, &found, version, 0);
     return found;
   }
-  PFN_cuGetProcAddress_v12000 get = (PFN_cuGetProcAddress_v12000)dlsym(driver, "cuGetProcAddress_v2");
+  PFN_cuGetProcAddress_v12000 get =
+      (PFN_cuGetProcAddress_v12000)dlsym(driver, "cuGetProcAddress_v2");
   get("cuGetProcAddress", (void**)&get, 12000, 0, NULL);
   get(name, &found, version, 0, NULL);
   return found;

@@ -16,7 +16,9 @@ SCENARIO(free_under_a_queued_copy) {
   void* pinned = nullptr;
   OK(cudaMallocHost(&pinned, kBytes));
   char* const copy = static_cast<char*>(pinned);
-  const auto has_arrived = [&](char value) { return std::count(copy, copy + kBytes, value) == kBytes; };
+  const auto has_arrived = [&](char value) {
+    return std::count(copy, copy + kBytes, value) == kBytes;
+  };
 
   uint64_t arrived_by_the_free = 0;
   for (char round = 1; round <= 20; ++round) {

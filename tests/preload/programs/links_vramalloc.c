@@ -1,4 +1,5 @@
-/* Takes one block from the CUDA runtime and one from the library, and asks the library for the sum. */
+/* Takes one block from the CUDA runtime and one from the library, and asks the library for the sum.
+ */
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 #include <vramalloc/vramalloc.h>

@@ -15,8 +15,8 @@ inline constexpr size_t kMiB = size_t{1} << 20;
 
 #define REQUIRE(condition) require((condition), #condition, __FILE__, __LINE__)
 #define OK(call) require_success(static_cast<int>(call), #call, __FILE__, __LINE__)
-#define SCENARIO(name)                                          \
-  static void name();                                           \
+#define SCENARIO(name)                                           \
+  static void name();                                            \
   static const bool name##_is_known = add_scenario(#name, name); \
   static void name()
 
@@ -32,7 +32,9 @@ char* allocate(size_t bytes);
 cudaStream_t non_blocking_stream();
 vramsim_counts counts(int device = -1);
 size_t free_memory();
-inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+inline CUdeviceptr address_of(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
 
 // Queues work on the whole block for the judge to see. The block must be freed next.
 void use_for_the_last_time(const void* block, size_t bytes, cudaStream_t stream);

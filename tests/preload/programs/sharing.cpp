@@ -94,10 +94,12 @@ SCENARIO(free_under_a_copy_to_another_device) {
   char* const target = allocate(kSharedBytes);
   cudaStream_t stream = non_blocking_stream();
   if (variant() == "peer") OK(cudaMemcpyPeerAsync(target, 1, source, 0, kSharedBytes, stream));
-  if (variant() == "unified") OK(cudaMemcpyAsync(target, source, kSharedBytes, cudaMemcpyDefault, stream));
+  if (variant() == "unified")
+    OK(cudaMemcpyAsync(target, source, kSharedBytes, cudaMemcpyDefault, stream));
   if (variant() == "driver") OK(cuMemcpyDtoD(address_of(target), address_of(source), kSharedBytes));
   if (variant() == "rows") {
-    OK(cudaMemcpy2DAsync(target, 400, source, 400, 400, kSharedBytes / 400, cudaMemcpyDefault, stream));
+    OK(cudaMemcpy2DAsync(target, 400, source, 400, 400, kSharedBytes / 400, cudaMemcpyDefault,
+                         stream));
   }
   OK(cudaFree(source));
   OK(cudaSetDevice(0));
