@@ -61,7 +61,11 @@ __all__ = [
     "trim",
 ]
 
-if not _typing.TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
+    from vramalloc import cupy as cupy
+    from vramalloc import numba as numba
+    from vramalloc import torch as torch
+else:
 
     def __getattr__(name: str) -> object:
         if name in ("cupy", "numba", "torch"):
