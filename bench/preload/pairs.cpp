@@ -17,8 +17,7 @@ vramsim_counts counts_now() {
 
 template <typename Pair>
 void time_pairs(benchmark::State& state, Pair pair) {
-  // The first ones fill the cache.
-  bool has_failed = pair() || pair();
+  bool has_failed = pair();  // which fills the cache
   const vramsim_counts before = counts_now();
   for ([[maybe_unused]] auto turn : state) has_failed |= pair();
   const vramsim_counts after = counts_now();
