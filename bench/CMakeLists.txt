@@ -34,3 +34,5 @@ if(Python3_FOUND)
 else()
   message(WARNING "The benchmarks' tests are left out: they need python3")
 endif()
+
+add_subdirectory(preload)

@@ -3,6 +3,7 @@
 
 import argparse
 import shlex
+import subprocess
 import sys
 from collections.abc import Callable, Collection
 from datetime import datetime, timezone
@@ -16,6 +17,8 @@ from suite.results import Results, Run
 
 PUBLISHED = BENCH / "results.json"
 BASELINE = BENCH / "baseline.json"
+# A program of its own, which runs only on the simulator.
+PRELOAD = "preload"
 
 
 def among(choices: Collection[str]) -> Callable[[str], list[str]]:
@@ -40,9 +43,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--build-dir", type=Path, default=ROOT / "build/release", help=argparse.SUPPRESS)
     add(
         "--parts",
-        type=among([*PARTS, "none"]),
-        default=PARTS,
-        help=f"of {','.join(PARTS)}, or none",
+        type=among([*PARTS, PRELOAD, "none"]),
+        default=[*PARTS, PRELOAD],
+        help=f"of {','.join(PARTS)},{PRELOAD}, or none",
     )
     add(
         "--allocators",
@@ -151,6 +154,12 @@ def benchmark(options: argparse.Namespace, measurer: Measurer) -> int:
     return 0
 
 
+def time_preload(build: Build) -> int:
+    sys.stdout.flush()
+    script = BENCH / "preload/run.py"
+    return subprocess.run([sys.executable, script, "--build-dir", build.folder]).returncode
+
+
 def check_baseline(measurer: Measurer) -> int:
     accepted = baseline.load(BASELINE)
     worse = baseline.regressions(accepted, baseline.measure(measurer))
@@ -176,7 +185,12 @@ def main() -> int:
         measurer.seed, measurer.conf, measurer.device = options.seed, options.conf, options.device
         if options.device is not None:
             measurer.jobs = 1  # each replay needs the device to itself
-        return benchmark(options, measurer)
+        status = 0 if options.parts == [PRELOAD] else benchmark(options, measurer)
+        if PRELOAD in options.parts and options.device is None:
+            return status or time_preload(measurer.build)
+        if options.parts == [PRELOAD]:
+            raise BenchError("on a real GPU, ./dev gpu-check times the preload library")
+        return status
     except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1

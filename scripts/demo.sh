@@ -55,3 +55,6 @@ echo "A 1 GiB device holds 800 MiB of live blocks with holes between them, and i
 echo "malloc has no hole that large. vmm moves the idle pages side by side, and copies nothing."
 fragmented malloc 3
 fragmented vmm 0
+
+echo
+bash "$(dirname "${BASH_SOURCE[0]}")/../examples/preload/demo.sh" "$1"
