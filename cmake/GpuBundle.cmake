@@ -1,10 +1,13 @@
 # The install component gpu-bundle: the GPU check, with every library it needs but glibc and the
 # driver. Installing also drops the build tree's search paths, which lead to the simulator.
-set(programs gpu_check conformance_test vramalloc_bench vramalloc_cli)
-add_custom_target(gpu_bundle_programs DEPENDS ${programs} sim_driver sim_runtime python_package)
-if(TARGET gpu_bundle_preload)
-  add_dependencies(gpu_bundle_programs gpu_bundle_preload)
+if(VRAMALLOC_SANITIZE)
+  return()
 endif()
+
+set(programs gpu_check conformance_test vramalloc_bench vramalloc_cli)
+add_custom_target(gpu_bundle_programs)
+add_dependencies(gpu_bundle_programs ${programs} sim_driver sim_runtime python_package
+                 gpu_bundle_preload)
 
 set(bundled COMPONENT gpu-bundle EXCLUDE_FROM_ALL)
 install(TARGETS ${programs} RUNTIME_DEPENDENCY_SET gpu_bundle RUNTIME DESTINATION bin ${bundled})

@@ -7,13 +7,10 @@ file(CONFIGURE OUTPUT kernels.ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels.ptx)
 
 add_executable(gpu_check
-  allocator_checks.cpp card_checks.cpp error_probes.cpp gpu.cpp ipc_checks.cpp lane.cpp
-  latency_probes.cpp main.cpp mapping_probes.cpp peer.cpp platform_probes.cpp process.cpp
-  residency_checks.cpp results.cpp runner.cpp stress_checks.cpp waiting_probes.cpp)
-file(GLOB framework_checks CONFIGURE_DEPENDS framework_*.cpp)
-target_sources(gpu_check PRIVATE ${framework_checks})
-target_sources(gpu_check PRIVATE preload_checks.cpp)
-add_subdirectory(preload_workload)
+  allocator_checks.cpp card_checks.cpp error_probes.cpp framework_checks.cpp gpu.cpp ipc_checks.cpp
+  lane.cpp latency_probes.cpp main.cpp mapping_probes.cpp peer.cpp platform_probes.cpp
+  preload_checks.cpp process.cpp residency_checks.cpp results.cpp runner.cpp stress_checks.cpp
+  waiting_probes.cpp)
 target_include_directories(gpu_check PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpu_check PRIVATE vramalloc vram_base vramsim_headers cuda_headers CLI11::CLI11
                       nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
@@ -22,3 +19,5 @@ set_target_properties(gpu_check PROPERTIES OUTPUT_NAME gpu-check
                       RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # These time nothing, and compile several times as fast unoptimised.
 set_source_files_properties(main.cpp results.cpp runner.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_subdirectory(preload_workload)

@@ -57,7 +57,7 @@ void add_mapping_probes(std::vector<Check>& checks);
 void add_error_probes(std::vector<Check>& checks);
 void add_platform_probes(std::vector<Check>& checks);
 // These run other programs.
-[[gnu::weak]] void add_preload_checks(std::vector<Check>& checks);
-[[gnu::weak]] void add_framework_checks(std::vector<Check>& checks);
+void add_preload_checks(std::vector<Check>& checks);
+void add_framework_checks(std::vector<Check>& checks);
 
 }  // namespace vram::gpucheck

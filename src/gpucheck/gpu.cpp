@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "gpucheck/process.h"
+
 namespace vram::gpucheck {
 namespace {
 
@@ -19,6 +21,8 @@ void* runtime_library() {
                            "libcudart.so.12", "/usr/local/cuda/lib64/libcudart.so.12"}) {
     if (void* library = dlopen(name, RTLD_NOW)) return library;
   }
+  const std::string bundled = bundle_folder() / "lib/cudart/libcudart.so.13";
+  if (void* library = dlopen(bundled.c_str(), RTLD_NOW)) return library;
   throw Skip("needs a CUDA runtime (libcudart.so.12 or 13) on the library path");
 }
 

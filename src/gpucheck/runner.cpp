@@ -54,9 +54,7 @@ constexpr Stage kPrograms{120, 1.0};
 
 std::vector<Check> gathered(std::initializer_list<void (*)(std::vector<Check>&)> sources) {
   std::vector<Check> checks;
-  for (const auto add : sources) {
-    if (add != nullptr) add(checks);
-  }
+  for (const auto add : sources) add(checks);
   return checks;
 }
 

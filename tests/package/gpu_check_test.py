@@ -53,7 +53,7 @@ class GpuCheck(unittest.TestCase):
     def test_the_rehearsal_passes(self):
         checks = self.rehearse(passes=True)
         expected = ["stress/verifier", "stress/page_moves", "benchmarks/short"]
-        expected += ["allocator/sticky_error", "allocator/breakdown"]
+        expected += ["allocator/sticky_error", "allocator/breakdown", "preload/shared"]
         for keep in ["in_host_memory", "in_file", "nothing"]:
             expected.append(f"allocator/pause/keep_{keep}")
         for backend in BACKENDS:
@@ -164,7 +164,7 @@ class GpuCheck(unittest.TestCase):
             self.start(run, LD_LIBRARY_PATH=simulator, CUDA_VISIBLE_DEVICES="0"), "is the simulator"
         )
         for arguments, cause in [
-            (["--only", "nothing"], "no check has 'nothing'"),
+            (["--only", "nonesuch"], "no check has 'nonesuch'"),
             (["--output", "absent/results.json"], "cannot write 'absent/results.json'"),
             (["--time-limit", "soon"], "--time-limit"),
         ]:
@@ -174,6 +174,8 @@ class GpuCheck(unittest.TestCase):
         files = [path for path in self.bundle.rglob("*") if path.is_file()]
         self.assertLess(sum(path.stat().st_size for path in files), 40 << 20)
         carried = {path.name for path in (self.bundle / "lib").iterdir()}
+        for script in ["framework_torch.py", "cupy_check.py", "preload_frameworks.py"]:
+            self.assertIn(self.bundle / "checks" / script, files)
         self.assertFalse({"libcuda.so.1", "libstdc++.so.6"} & carried)
         carried |= {path.name for path in (self.bundle / "lib/fallback").iterdir()}
         binaries = [path for path in files if path.read_bytes().startswith(b"\x7fELF")]
