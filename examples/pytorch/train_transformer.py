@@ -9,7 +9,7 @@ import os
 import random
 
 import torch
-import vramalloc
+import vramalloc.torch
 from torch import nn
 
 VOCABULARY, WIDTH, LAYERS, BATCH = 16384, 512, 4, 16

@@ -84,7 +84,8 @@ def test_run_says_why_pytorch_keeps_its_allocator():
     assert "Take `backend` out of PYTORCH_CUDA_ALLOC_CONF" in done.stderr
 
 
-def test_a_program_may_end_with_tensors_graphs_and_pools_alive():
+@pytest.mark.parametrize("is_under_run", [False, True])
+def test_a_program_may_end_with_tensors_graphs_and_pools_alive(is_under_run):
     program = """
 import torch, vramalloc.torch
 vramalloc.torch.enable(fallback=False)
@@ -97,7 +98,8 @@ for pool in torch.cuda.MemPool(), vramalloc.torch.stable_pool():
     pools.append(pool)
 kept[0].record_stream(torch.cuda.Stream())
 """
-    assert "vramalloc" not in python("-c", program).stderr
+    done = (run_with_torch if is_under_run else run)(sys.executable, "-c", program)
+    assert "Warning" not in done.stderr
 
 
 @pytest.mark.parametrize("workload", ["transformer", "graph", "shared"])
