@@ -11,7 +11,7 @@ if ! cmp -s "$list" "$folder/installed.txt"; then
   python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv ca-certificates
   say "installing gigabytes with pip into $folder: $(grep -v '^#' "$list" | tr '\n' ' ')"
   python3 -m venv --clear "$folder"
-  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check \
     --requirement "$list" >&2 || fail "could not install those in $list"
   cp "$list" "$folder/installed.txt"
 fi

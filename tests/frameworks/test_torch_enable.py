@@ -138,6 +138,21 @@ def test_the_fallback_allocates_copies_and_throws():
 
 
 @forked()
+def test_what_the_fallback_lacks_is_an_error():
+    fall_back()
+    tensor = block(MiB)
+    for lacking in (
+        torch.cuda.memory_allocated,
+        torch.cuda.memory_snapshot,
+        torch.cuda.MemPool,
+        vramalloc.torch.stable_pool,
+        tensor.untyped_storage()._share_cuda_,
+    ):
+        with pytest.raises(RuntimeError, match=r"does not yet support|needs the full adapter"):
+            lacking()
+
+
+@forked()
 def test_the_fallback_honours_record_stream():
     fall_back()
     side = torch.cuda.Stream()

@@ -1,5 +1,6 @@
 """CUDA graphs, MemPool, and the checkpoints of torch.compile's graph trees."""
 
+import ctypes
 import gc
 
 import pytest
@@ -75,6 +76,18 @@ def test_a_capture_may_fork_and_read_statistics():
     assert sum(each["allocated_size"] for each in pooled) >= 8 * MiB
     torch.cuda.empty_cache()
     assert all(replays_correctly(graph, source, output, 3) for output in outputs)
+
+
+@on_adapter()
+def test_a_capture_on_an_external_stream():
+    source, graph, handle = block(4 * MiB), torch.cuda.CUDAGraph(), ctypes.c_void_p()
+    assert ctypes.CDLL("libcudart.so.13").cudaStreamCreateWithFlags(ctypes.byref(handle), 1) == 0
+    with torch.cuda.graph(graph, stream=torch.cuda.ExternalStream(handle.value)):
+        output = source.clone().clone().clone()
+    torch.cuda.empty_cache()
+    other = pattern(4 * MiB, 9).cuda()
+    assert replays_correctly(graph, source, output, 1)
+    assert torch.equal(other.cpu(), pattern(4 * MiB, 9))
 
 
 @on_adapter()

@@ -9,6 +9,7 @@ PyTorch imports, a stub that reports success. A runtime call that the simulator 
 
 import fcntl
 import hashlib
+import importlib.util
 import os
 import re
 import subprocess
@@ -17,15 +18,16 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 PACKAGES = Path(sysconfig.get_paths()["purelib"])
+TORCH = importlib.util.find_spec("torch")
 IMPORTED = re.compile(r" U ((?:cublas|cudnn|cuda)[A-Z]\w*)")
 SOURCES = ("cublas.c", "cudnn.c", "runtime.c")
 NOT_SUPPORTED = 801  # cudaErrorNotSupported
 
 
 def _stubs() -> str:
-    libraries = sorted(PACKAGES.glob("torch/lib/lib*.so"))
-    if not libraries:
+    if TORCH is None:
         return ""
+    libraries = sorted(Path(TORCH.origin).parent.glob("lib/lib*.so"))
     listing = subprocess.check_output(["nm", "-D", "--undefined-only", *libraries], text=True)
     return "".join(
         f"__attribute__((weak)) int {name}(void) "
@@ -49,7 +51,7 @@ def _stand_ins(build: Path) -> list[Path]:
     """Builds them once for each set of sources and of installed releases."""
     releases = sorted(path.name for path in PACKAGES.glob("*.dist-info"))
     sources = [path.read_text() for path in sorted(HERE.glob("*.*"))]
-    key = hashlib.sha256(repr((releases, sources)).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr((TORCH and TORCH.origin, releases, sources)).encode()).hexdigest()[:16]
     folder = build / "frameworks" / key
     folder.mkdir(parents=True, exist_ok=True)
     maths, nvrtc = folder / "libstand_ins.so", folder / "libnvrtc.so.13"
