@@ -1,4 +1,4 @@
-// The trace of the record_file option. docs/command.md describes the format.
+// The trace of the record_file option. docs/formats.md describes the format.
 #pragma once
 
 #include <map>

@@ -52,7 +52,7 @@ class Run {
   struct Slot {
     Block block{};
     std::optional<uint64_t> judged_as;
-    std::vector<uint32_t> users;  // streams, the allocating one first
+    std::vector<uint32_t> users;  // the streams that get accesses
   };
 
   void play_rows() {
@@ -114,10 +114,11 @@ class Run {
     const uint32_t stream = row.stream;
     const auto call = row.unordered ? &Allocator::allocate_unordered : &Allocator::allocate;
     slot.block = {std::invoke(call, allocator_, bytes, gpu_.streams()[stream]), bytes, stream};
-    slot.users.assign(1, stream);
+    slot.users.clear();
     live_bytes_ += bytes;
     peak_live_bytes_ = std::max(peak_live_bytes_, live_bytes_);
     if (simulator_ == nullptr || bytes == 0 || !options_.queues_accesses) return;
+    slot.users.push_back(stream);
     slot.judged_as = simulator_->block_begin(slot.block.ptr, bytes);
     access(slot, stream);
   }

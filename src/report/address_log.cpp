@@ -82,14 +82,14 @@ class LogPlayer {
   // Where the history stops before the snapshot, an address that it freed may be live again.
   void add_blocks_from_after() {
     for (const AddressEvent& block : log_.live_at_end) {
-      if (builder_.is_live(std::to_string(block.address))) continue;
+      if (builder_.is_live(block.address)) continue;
       ++gaps_;
       allocate(block);
     }
   }
 
   void allocate(const AddressEvent& event) {
-    builder_.alloc(std::to_string(event.address), event.bytes, event.stream,
+    builder_.alloc(event.address, event.bytes, event.stream,
                    {log_.has_real_addresses ? event.address : 0, event.holder});
   }
 
@@ -119,7 +119,7 @@ class LogPlayer {
   }
 
   void change_block(const AddressEvent& event) {
-    const std::string id = std::to_string(event.address);
+    const uint64_t id = event.address;
     const bool is_alloc = event.kind == AddressEvent::kAlloc;
     const bool was_live = builder_.is_live(id);
     if (was_live == is_alloc) ++gaps_;

@@ -27,6 +27,15 @@ std::string_view without_parameters(std::string_view function) {
   return at == 0 ? function : function.substr(0, at);
 }
 
+// "MmBackward0", as Python's grad_fn has it, or else nothing.
+std::string_view backward_node_in(std::string_view function) {
+  constexpr std::string_view kNamespace = "torch::autograd::generated::";
+  if (!function.starts_with(kNamespace)) return {};
+  function.remove_prefix(kNamespace.size());
+  function = function.substr(0, function.find_first_of(":_("));
+  return has_part(function, "Backward") ? function : "";
+}
+
 Worth worth_of(std::string_view file, std::string_view function) {
   constexpr std::array<std::string_view, 16> kPassersOn = {"c10::",
                                                            "torch::unwind",
@@ -46,7 +55,7 @@ Worth worth_of(std::string_view file, std::string_view function) {
                                                            "??"};
   if (is_python_file(file)) return is_framework_file(file) ? kFrameworkPython : kUsersPython;
   function = without_parameters(function);
-  if (has_part(function, "autograd::generated::")) return kBackwardNode;
+  if (!backward_node_in(function).empty()) return kBackwardNode;
   const auto is_in_name = [&](std::string_view part) { return has_part(function, part); };
   const bool is_blank = function.empty() && (file.empty() || file == "??");
   return is_blank || std::ranges::any_of(kPassersOn, is_in_name) ? kPlumbing : kNative;
@@ -86,7 +95,10 @@ uint32_t find_call_site(Value frames, Holders& holders) {
     if (best == kUsersPython) break;
   }
   if (!site) return Holder::kUnnamedId;
-  const uint32_t id = holders.id_of(Holder::Kind::kCallSite, name_of_frame(*site));
+  const uint32_t id =
+      best == kBackwardNode
+          ? holders.id_of(Holder::Kind::kOperator, backward_node_in((*site)["name"].text()))
+          : holders.id_of(Holder::Kind::kCallSite, name_of_frame(*site));
   if (id != Holder::kUnnamedId && holders[id].stack.empty()) {
     holders[id].stack = stack_of(frames, best);
   }

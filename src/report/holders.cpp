@@ -41,8 +41,9 @@ bool is_framework_file(std::string_view path) {
   for (const std::string_view folder : {"/torch/", "/vramalloc/", "/cupy/", "/numba/", "/rmm/"}) {
     if (path.starts_with(folder.substr(1))) return true;
   }
-  // A build from source.
-  return path.find("/pytorch/torch/") != std::string_view::npos;
+  // Builds from source.
+  return path.find("/pytorch/torch/") != std::string_view::npos ||
+         path.find("/python/vramalloc/") != std::string_view::npos;
 }
 
 std::string call_site_name(std::string_view path, std::string_view line,

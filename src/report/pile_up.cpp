@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kFewestCheckpoints = 4;
 constexpr size_t kMostCheckpoints = 13;
+constexpr size_t kSizesThatExplain = 5;
 // With no steps to go by, a short trace may be one pass, whose activations pile up by design.
 constexpr size_t kFewestRowsWithoutSteps = 2000;
 
@@ -75,13 +76,16 @@ std::map<Group, Holding> holdings_and_unnamed(const LiveBlocks& live) {
   return holdings;
 }
 
-// The group of all unnamed blocks stays only if those of one size explain little of it.
+// The group of all unnamed blocks stays only if the leading sizes explain little of it.
 void keep_the_better_account(std::vector<PileUp>& piles) {
   const auto is_by_size = [](const PileUp& pile) { return pile.group.block_bytes.has_value(); };
   const auto all = std::ranges::find(piles, Group{Holder::kUnnamedId, {}}, &PileUp::group);
   if (all == piles.end()) return;
   uint64_t explained = 0;
-  for (const PileUp& pile : piles) explained += is_by_size(pile) ? pile.bytes : 0;
+  size_t sizes = 0;
+  for (const PileUp& pile : piles) {
+    if (is_by_size(pile) && ++sizes <= kSizesThatExplain) explained += pile.bytes;
+  }
   if (explained >= all->bytes / 2) {
     piles.erase(all);
   } else {
@@ -121,8 +125,8 @@ std::vector<PileUp> find_pile_ups(const Trace& trace) {
     piles.push_back(
         {group, last.bytes - first.bytes, last.blocks - first.blocks, checkpoints.steps});
   }
-  keep_the_better_account(piles);
   std::ranges::stable_sort(piles, std::greater(), &PileUp::bytes);
+  keep_the_better_account(piles);
   return piles;
 }
 

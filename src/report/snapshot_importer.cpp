@@ -132,7 +132,7 @@ void SnapshotImporter::read_entry(AddressLog& log, Value entry) {
   log.add(event);
 }
 
-// The profiler's steps if there are any, or else those of the first optimizer.
+// The profiler's steps if there are any. Else each step of the first optimizer ends one.
 void SnapshotImporter::add_steps(Value annotations) {
   std::vector<double> profiler_steps;
   std::vector<double> optimizer_steps;
@@ -140,16 +140,20 @@ void SnapshotImporter::add_steps(Value annotations) {
   for (const Value annotation : annotations.items()) {
     const std::string_view name = annotation["name"].text();
     const std::optional<double> time = annotation["time_us"].number();
-    if (!time || annotation["stage"].text() != "START") continue;
-    if (name.starts_with("ProfilerStep#")) profiler_steps.push_back(*time);
+    if (!time) continue;
+    const bool is_start = annotation["stage"].text() == "START";
+    if (is_start && name.starts_with("ProfilerStep#")) profiler_steps.push_back(*time);
     if (optimizer.empty() && name.starts_with("Optimizer.step#")) optimizer = name;
-    if (!optimizer.empty() && name == optimizer) optimizer_steps.push_back(*time);
+    if (!is_start && !optimizer.empty() && name == optimizer) optimizer_steps.push_back(*time);
   }
   for (auto& [number, device] : devices_) {
     if (device.log.events.empty()) continue;
+    const double start_us = device.log.events.front().time_us;
+    if (profiler_steps.empty() && !optimizer_steps.empty())
+      device.log.step_times_us.push_back(start_us);
     // The history is a ring, so it may have forgotten the early steps.
     for (const double time : profiler_steps.empty() ? optimizer_steps : profiler_steps) {
-      if (time >= device.log.events.front().time_us) device.log.step_times_us.push_back(time);
+      if (time >= start_us) device.log.step_times_us.push_back(time);
     }
   }
 }

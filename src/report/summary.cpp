@@ -1,6 +1,7 @@
 #include "report/summary.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace vram {
 
@@ -24,7 +25,9 @@ void LiveBlocks::advance_to(size_t moment) {
 }
 
 std::map<Group, Holding> LiveBlocks::holdings() const {
-  std::map<Group, Holding> holdings;
+  // Hashed first, since there may be millions of blocks.
+  const auto hash = [](const Group& group) { return group.block_bytes.value_or(group.holder); };
+  std::unordered_map<Group, Holding, decltype(hash)> holdings;
   for (const size_t row : alloc_rows_) {
     if (row == kFree) continue;
     const Group group = Group::of(trace_, row);
@@ -33,7 +36,7 @@ std::map<Group, Holding> LiveBlocks::holdings() const {
     holding.largest_bytes = std::max(holding.largest_bytes, trace_.rows[row].bytes);
     ++holding.blocks;
   }
-  return holdings;
+  return {holdings.begin(), holdings.end()};
 }
 
 Summary summarize(const Trace& trace) {

@@ -29,8 +29,11 @@ void for_each_lifetime(const Trace& trace, const Visit& visit) {
 
 // The largest k for which the block is live after some multiple of 2^k events.
 int level_of(const Trace& trace, const Lifetime& block, size_t peak_moment) {
-  const bool holds_peak = block.alloc_row < peak_moment && peak_moment <= block.end;
-  if (holds_peak || block.alloc_row < trace.earlier_rows || block.end == trace.rows.size()) {
+  const auto is_live_at = [&](size_t moment) {
+    return block.alloc_row < moment && moment <= block.end;
+  };
+  if (is_live_at(trace.earlier_rows) || is_live_at(peak_moment) || is_live_at(trace.rows.size()) ||
+      (trace.last_failure && is_live_at(trace.last_failure->moment))) {
     return kAlwaysKept;
   }
   const uint64_t differing = trace.event_at(block.alloc_row) ^ trace.event_at(block.end);

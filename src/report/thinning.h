@@ -30,7 +30,8 @@ struct Lifetime {
 };
 
 struct BlockSample {
-  // The blocks are those live at the peak, at the end, or after a multiple of this many events.
+  // The blocks are those live at the peak, at the last failure, at the end, or after a multiple of
+  // this many events.
   size_t stride = 1;
   std::vector<Lifetime> blocks;  // in order of allocation
   uint64_t left_out_up_to = 0;   // if not 0, blocks of up to this many bytes may be missing

@@ -7,6 +7,13 @@
 #include "report/limits.h"
 
 namespace vram {
+namespace {
+
+std::string quoted_id(BlockId id) {
+  return in_quotes(id.name.empty() ? std::to_string(id.number) : std::string(id.name));
+}
+
+}  // namespace
 
 int device_number(uint64_t number) {
   if (number < limits::kDevices) return static_cast<int>(number);
@@ -19,41 +26,37 @@ void TraceBuilder::at_time(double us) {
   elapsed_us_ = std::max(elapsed_us_, us - *first_time_us_);
 }
 
-void TraceBuilder::alloc(const std::string& id, uint64_t bytes, uint64_t stream,
-                         const Origin& origin) {
+void TraceBuilder::alloc(BlockId id, uint64_t bytes, uint64_t stream, const Origin& origin) {
   const uint16_t index = stream_index(stream);
   if (bytes > std::numeric_limits<uint64_t>::max() - live_bytes_) {
     throw TraceError("the live blocks add up to more than 2^64 bytes");
   }
-  const auto [block, is_new] = live_.try_emplace(id, LiveBlock{bytes, line_, trace_.slot_count});
-  if (!is_new) {
-    throw TraceError("duplicate id " + in_quotes(id) + ": the block allocated on line " +
-                     std::to_string(block->second.line) + " is still live");
+  if (const LiveBlock* live = find(id)) {
+    throw TraceError("duplicate id " + quoted_id(id) + ": the block allocated on line " +
+                     std::to_string(live->line) + " is still live");
   }
-  if (idle_slots_.empty()) {
-    ++trace_.slot_count;
-  } else {
-    block->second.slot = idle_slots_.back();
-    idle_slots_.pop_back();
-  }
+  if (idle_slots_.empty()) idle_slots_.push_back(trace_.slot_count++);
+  const uint32_t slot = idle_slots_.back();
+  idle_slots_.pop_back();
+  (id.name.empty() ? live_by_number_[id.number] : live_by_name_[std::string(id.name)]) = {
+      bytes, line_, slot};
   live_bytes_ += bytes;
   trace_.peak_requested_bytes = std::max(trace_.peak_requested_bytes, live_bytes_);
   trace_.addresses.set(row_count(), origin.address);
   trace_.holder_ids.set(row_count(), origin.holder);
-  add({bytes, block->second.slot, index, TraceOp::kAlloc, stream == kNoStream});
+  add({bytes, slot, index, TraceOp::kAlloc, stream == kNoStream});
 }
 
-void TraceBuilder::free(const std::string& id, uint64_t stream) {
-  const auto found = find_live(id, "free");
-  const LiveBlock block = found->second;
+void TraceBuilder::free(BlockId id, uint64_t stream) {
+  const LiveBlock block = find_live(id, "free");
   add({block.bytes, block.slot, stream_index(stream), TraceOp::kFree, stream == kNoStream});
   live_bytes_ -= block.bytes;
   idle_slots_.push_back(block.slot);
-  live_.erase(found);
+  id.name.empty() ? live_by_number_.erase(id.number) : live_by_name_.erase(std::string(id.name));
 }
 
-void TraceBuilder::use(const std::string& id, uint64_t stream) {
-  add({0, find_live(id, "use")->second.slot, stream_index(stream), TraceOp::kUse});
+void TraceBuilder::use(BlockId id, uint64_t stream) {
+  add({0, find_live(id, "use").slot, stream_index(stream), TraceOp::kUse});
 }
 
 void TraceBuilder::sync_stream(uint64_t stream) {
@@ -86,13 +89,22 @@ Trace TraceBuilder::finish() && {
   return std::move(trace_);
 }
 
-TraceBuilder::LiveBlocks::iterator TraceBuilder::find_live(const std::string& id, const char* op) {
-  const auto found = live_.find(id);
-  if (found == live_.end()) {
-    throw TraceError(std::string(op) + " of unknown id " + in_quotes(id) +
+TraceBuilder::LiveBlock* TraceBuilder::find(BlockId id) {
+  const auto look_up = [](auto& blocks, const auto& key) {
+    const auto found = blocks.find(key);
+    return found == blocks.end() ? nullptr : &found->second;
+  };
+  return id.name.empty() ? look_up(live_by_number_, id.number)
+                         : look_up(live_by_name_, std::string(id.name));
+}
+
+TraceBuilder::LiveBlock& TraceBuilder::find_live(BlockId id, const char* op) {
+  LiveBlock* found = find(id);
+  if (found == nullptr) {
+    throw TraceError(std::string(op) + " of unknown id " + quoted_id(id) +
                      ": it was never allocated, or is already freed");
   }
-  return found;
+  return *found;
 }
 
 uint16_t TraceBuilder::stream_index(uint64_t stream) {

@@ -2,12 +2,23 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "report/trace.h"
 
 namespace vram {
+
+// A number, or else a name that outlives the call.
+struct BlockId {
+  BlockId(uint64_t value) : number(value) {}
+  BlockId(const std::string& text) : name(text) {}
+  BlockId(const char* text) : name(text) {}
+
+  uint64_t number = 0;
+  std::string_view name;
+};
 
 struct Origin {
   uint64_t address = 0;
@@ -28,9 +39,9 @@ class TraceBuilder {
   // Sets the time of the next rows, on any clock. It never goes back.
   void at_time(double us);
 
-  void alloc(const std::string& id, uint64_t bytes, uint64_t stream, const Origin& origin = {});
-  void free(const std::string& id, uint64_t stream);
-  void use(const std::string& id, uint64_t stream);
+  void alloc(BlockId id, uint64_t bytes, uint64_t stream, const Origin& origin = {});
+  void free(BlockId id, uint64_t stream);
+  void use(BlockId id, uint64_t stream);
   void sync_stream(uint64_t stream);
   void sync_device();
   void step();
@@ -40,7 +51,7 @@ class TraceBuilder {
   void capacity(uint64_t bytes) { trace_.capacity_bytes = bytes; }
   void failure(uint64_t bytes, uint32_t holder, std::optional<uint64_t> device_free);
 
-  [[nodiscard]] bool is_live(const std::string& id) const { return live_.contains(id); }
+  [[nodiscard]] bool is_live(BlockId id) { return find(id) != nullptr; }
   [[nodiscard]] size_t row_count() const { return trace_.rows.size(); }
 
   Trace finish() &&;
@@ -51,14 +62,15 @@ class TraceBuilder {
     uint64_t line;
     uint32_t slot;
   };
-  using LiveBlocks = std::unordered_map<std::string, LiveBlock>;
 
-  LiveBlocks::iterator find_live(const std::string& id, const char* op);
+  LiveBlock* find(BlockId id);
+  LiveBlock& find_live(BlockId id, const char* op);
   uint16_t stream_index(uint64_t stream);
   void add(const TraceRow& row);
 
   Trace trace_;
-  LiveBlocks live_;
+  std::unordered_map<uint64_t, LiveBlock> live_by_number_;
+  std::unordered_map<std::string, LiveBlock> live_by_name_;
   std::vector<uint32_t> idle_slots_;
   std::unordered_map<uint64_t, uint16_t> streams_;
   uint64_t live_bytes_ = 0;

@@ -41,15 +41,15 @@ class TraceImporter {
     if (!table_.cell(kTime).empty()) time_us_ = table_.number(kTime);
     const std::string op = lowered(table_.needed(kOp));
     if (op == "alloc") {
-      const std::string block = id();
+      const BlockId block = id();
       const uint64_t bytes = table_.number(kBytes);
-      const Origin origin{table_.is_recording() ? id_number_ : 0, holder()};
+      const Origin origin{table_.is_recording() ? block.number : 0, holder()};
       named_device().alloc(block, bytes, stream(), origin);
     } else if (op == "free") {
-      const std::string block = id();
+      const BlockId block = id();
       device_of(block).free(block, stream());
     } else if (op == "use") {
-      const std::string block = id();
+      const BlockId block = id();
       device_of(block).use(block, stream());
     } else if (op == "sync" && !table_.cell(kStream).empty()) {
       named_device().sync_stream(stream());
@@ -81,7 +81,7 @@ class TraceImporter {
     return at_this_row(builders_[names_device() ? device_number(table_.number(kDevice)) : 0]);
   }
 
-  TraceBuilder& device_of(const std::string& block) {
+  TraceBuilder& device_of(BlockId block) {
     if (names_device()) return named_device();
     for (auto& [device, builder] : builders_) {
       if (builders_.size() == 1 || builder.is_live(block)) return at_this_row(builder);
@@ -102,19 +102,18 @@ class TraceImporter {
   uint32_t holder() { return import_.holders.id_of(Holder::Kind::kTag, table_.cell(kTag)); }
 
   // A name, or a number however it is spelled.
-  std::string id() {
+  BlockId id() {
     const std::string_view text = table_.needed(kId);
     const auto first = static_cast<unsigned char>(text.front());
     const bool is_name = std::isalpha(first) != 0 || first >= 0x80;
-    id_number_ = is_name ? 0 : table_.number(kId);
-    return is_name ? std::string(text) : std::to_string(id_number_);
+    return is_name ? BlockId(name_.assign(text)) : BlockId(table_.number(kId));
   }
 
   CsvTable& table_;
   Import import_;
   std::map<int, TraceBuilder> builders_;
   std::optional<uint64_t> time_us_;
-  uint64_t id_number_ = 0;
+  std::string name_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import samples
-from harness import COMMAND, HEADER, ROOT, CommandTest
+from harness import COMMAND, FIXTURES, HEADER, ROOT, CommandTest
 from samples import GIB, MIB
 
 
@@ -26,10 +26,20 @@ class Verdicts(CommandTest):
         self.assertEqual(
             found["verdict"],
             "The job ran out of memory asking for 400.00 MiB with 512.00 MiB in use of 1.01 GiB; "
-            "with vramalloc it would have fitted (simulated).",
+            "with vramalloc that request would have fitted (simulated).",
         )
         self.assertEqual(found["simulation"]["capacity_bytes"], GIB + 10 * MIB)
         self.assertIs(found["simulation"]["fits"], True)
+
+    def test_agrees_with_pytorch_on_a_job_that_pytorch_ran(self):
+        # Its error gave 6.10 GiB allocated, 1.48 GiB more reserved and 428 MiB free of 8 GiB.
+        found = self.findings(FIXTURES / "pytorch-out-of-memory.pickle.gz")
+        failure = found["out_of_memory"]
+        self.assertAlmostEqual(failure["requested_bytes"] / GIB, 6.10, delta=0.01)
+        self.assertEqual(failure["reserved_bytes"], 8 * GIB - 428 * MIB)
+        self.assertEqual(failure["holder"], "LogSoftmaxBackward0")
+        self.assertEqual(found["holders"][0]["name"], "me/project/train.py:14 mlp")
+        self.assertEqual((found["simulation"]["fits"], found["pile_ups"]), (True, []))
 
     def test_a_job_that_asked_for_too_much_would_not(self):
         crashed = samples.crashed_snapshot(600 * MIB)

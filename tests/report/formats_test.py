@@ -81,10 +81,16 @@ class Snapshots(CommandTest):
     def test_names_a_native_frame_where_there_is_no_python(self):
         names = ["c10::cuda::malloc(int)", "at::native::mm(c10::T)"]
         names += ["torch::autograd::generated::MmBackward0::apply(std::vector<int>)"]
-        for count, expected in [(2, "at::native::mm"), (3, names[2].partition("(")[0])]:
+        for count, expected in [(2, "at::native::mm"), (3, "MmBackward0")]:
             held = segment(0, [(MIB, "x")])
             held["blocks"][0]["frames"] = [{"filename": "??", "name": n} for n in names[:count]]
             self.assertEqual(holders_in(self.findings([held])), {expected: MIB})
+
+    def test_passes_over_the_frames_of_our_own_package(self):
+        held = segment(0, [(MIB, "mine")])
+        for file in ("/env/dist-packages/vramalloc/a.py", "/src/lib/python/vramalloc/a.py"):
+            held["blocks"][0]["frames"].insert(0, {"filename": file, "line": 1, "name": "ours"})
+        self.assertEqual(holders_in(self.findings([held])), {"me/project/model.py:10 mine": MIB})
 
     def test_takes_steps_from_the_optimizer(self):
         snapshot = samples.torch_snapshot()
@@ -95,7 +101,7 @@ class Snapshots(CommandTest):
             for stage in ("START", "END")
         ]
         found = self.findings(snapshot)
-        self.assertEqual((found["peak"]["step"], found["steps"]), (1, 2))
+        self.assertEqual((found["peak"]["step"], found["steps"]), (2, 3))
 
 
 class Profiles(CommandTest):

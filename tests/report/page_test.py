@@ -7,7 +7,7 @@ import unittest
 
 import samples
 from browser import CHROMIUM, Browser
-from harness import HEADER, ROOT, CommandTest, data_in
+from harness import FIXTURES, HEADER, ROOT, CommandTest, data_in
 from samples import MIB
 from scale import write_recording
 
@@ -104,6 +104,13 @@ class InChromium(PageTest):
         self.assertEqual(self.sizes_in_table(), [f"{n}.00 MiB" for n in (20, 32, 64, 100)])
         self.of("[value=simulated]", "click()")
         self.assertIn("3 blocks of 184.00 MiB", self.of("#map-caption"))
+
+    def test_goes_to_the_moment_of_failure(self):
+        self.browser.open(self.page_of(FIXTURES / "snapshot-v1.json"))
+        self.assertIn("2 blocks of 48.00 MiB", self.of("#map-caption"))
+        self.of("#to-failure", "click()")
+        self.assertIn("event 3, when memory ran out", self.of("#map-moment"))
+        self.assertIn("2 blocks of 32.00 MiB", self.of("#map-caption"))
 
     def test_paints_in_light_and_dark(self):
         pixel = "getContext('2d').getImageData(20, 3, 1, 1).data.join()"

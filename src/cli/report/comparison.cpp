@@ -10,13 +10,20 @@ namespace vram::cli {
 
 void Comparison::add(const Findings& findings) {
   const Trace& trace = findings.trace;
-  Member member{std::make_shared<Json>(findings_json(findings)),
-                findings.file + (trace.rank ? formatted(" (rank {})", *trace.rank) : ""),
+  Member member{std::make_shared<Json>(findings_json(findings)), findings.file, trace.rank,
                 trace.peak_requested_bytes, trace.last_failure.has_value()};
   for (const Holding& holding : findings.summary.holdings) {
     member.bytes_by_holder[name_of(trace, holding.group)] += holding.bytes;
   }
   members_.push_back(std::move(member));
+}
+
+// As short as tells it from the others.
+std::string Comparison::label_of(const Member& member) const {
+  const auto base_name = [](const Member& one) { return one.file.substr(one.file.rfind('/') + 1); };
+  const bool is_unique = std::ranges::count(members_, base_name(member), base_name) == 1;
+  return (is_unique ? base_name(member) : member.file) +
+         (member.rank ? formatted(" (rank {})", *member.rank) : "");
 }
 
 std::string Comparison::verdict(const Member& highest, const Member& lowest) const {
@@ -25,13 +32,13 @@ std::string Comparison::verdict(const Member& highest, const Member& lowest) con
       formatted("All {} files peak at {}", members_.size(), readable_size(highest.peak_bytes));
   if (highest.peak_bytes != lowest.peak_bytes) {
     text = formatted("Of {} files, {} peaks highest, at {}: {} more than {}", members_.size(),
-                     highest.label, readable_size(highest.peak_bytes),
-                     readable_size(highest.peak_bytes - lowest.peak_bytes), lowest.label);
+                     label_of(highest), readable_size(highest.peak_bytes),
+                     readable_size(highest.peak_bytes - lowest.peak_bytes), label_of(lowest));
   }
   const auto failures = std::ranges::count_if(members_, &Member::failed);
   if (failures == 0) return text + ".";
   return formatted("{}; {} ran out of memory.", text,
-                   failures == 1 ? std::ranges::find_if(members_, &Member::failed)->label
+                   failures == 1 ? label_of(*std::ranges::find_if(members_, &Member::failed))
                                  : std::to_string(failures));
 }
 

@@ -19,12 +19,14 @@ class Comparison {
  private:
   struct Member {
     std::shared_ptr<const Json> json;
-    std::string label;
+    std::string file;
+    std::optional<uint64_t> rank;
     uint64_t peak_bytes;
     bool failed;
     std::map<std::string, uint64_t> bytes_by_holder;
   };
 
+  [[nodiscard]] std::string label_of(const Member& member) const;
   [[nodiscard]] std::string verdict(const Member& highest, const Member& lowest) const;
   static Json differences(const Member& highest, const Member& lowest);
 

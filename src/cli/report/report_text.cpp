@@ -88,7 +88,9 @@ void print_figures(const Json& trace) {
     print_row("peak reserved", with_share_used(reserved) + ", as recorded");
   }
   if (const Json& needed = trace["simulation"]["peak_physical_bytes"]; !needed.is_null()) {
-    print_row("vramalloc would take", with_share_used(needed) + ", simulated");
+    print_row("vramalloc would take",
+              with_share_used(needed) + ", simulated" +
+                  (trace["out_of_memory"].is_null() ? "" : ", without the refused request"));
   }
   const Json& last_reserved = trace["last_reserved_bytes"];
   if (trace["events"] != 0) {
@@ -114,7 +116,8 @@ void print_holders(const Json& trace) {
   std::cout << formatted("\nLive at the peak\n{:>13} {:>6} {:>8}  holder\n", "size", "share",
                          "blocks");
   const Json& holders = trace["holders"];
-  for (size_t i = 0; i < std::min(holders.size(), kHoldersShown); ++i) {
+  const size_t shown = holders.size() > kHoldersShown + 1 ? kHoldersShown : holders.size();
+  for (size_t i = 0; i < shown; ++i) {
     print(holders[i]["requested_bytes"], holders[i]["blocks"], text_in(holders[i]["name"]));
   }
   if (blocks_left == 0) return;

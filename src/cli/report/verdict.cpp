@@ -47,7 +47,8 @@ std::string verdict_on_failure(const Findings& findings) {
                      room);
   }
   return fit->fits
-             ? formatted("{} of {}; with vramalloc it would have fitted (simulated).", start, room)
+             ? formatted("{} of {}; with vramalloc that request would have fitted (simulated).",
+                         start, room)
              : formatted("{} of {}; it would not have fitted with vramalloc either (simulated).",
                          start, room);
 }

@@ -3,7 +3,8 @@
 // A long trace's page holds the blocks of some moments only.
 export function nearestMoment(trace, blocks, event) {
   const regular = Math.min(Math.round(event / blocks.stride) * blocks.stride, trace.events);
-  return [trace.peak.event, trace.events, regular].reduce((best, other) =>
+  const failure = trace.out_of_memory?.event ?? 0;
+  return [trace.peak.event, failure, trace.events, regular].reduce((best, other) =>
     Math.abs(other - event) < Math.abs(best - event) ? other : best
   );
 }

@@ -32,7 +32,11 @@ function showFigures(trace) {
   const figures = [
     ["Peak requested", peak, whenOfPeak(trace)],
     ["Peak reserved", reserved, `as recorded${used(reserved)}`],
-    ["vramalloc would take", physical, `simulated${used(physical)}`],
+    [
+      "vramalloc would take",
+      physical,
+      `simulated${failure ? ", without the refused request" : used(physical)}`,
+    ],
     failure
       ? ["Refused request", failure.refused_bytes, failure.holder ?? "out of memory"]
       : ["Live at the end", trace.events > 0 ? trace.last_requested_bytes : null, "as requested"],
@@ -92,7 +96,7 @@ function showTrace(index) {
     trace.trace,
     drawing.format,
     trace.rank !== null && `rank ${trace.rank}`,
-    counted(trace.events, "event"),
+    trace.events === 0 ? "no history" : counted(trace.events, "event"),
     trace.duration_us !== null && duration(trace.duration_us),
   ].filter(Boolean).join(" · ");
   showFigures(trace);

@@ -91,10 +91,13 @@ export class AddressMap {
     this.#rowBytes = Math.max(length / ROWS, 1);
     this.#selected = -1;
 
-    const isPeak = event === this.#trace.peak.event;
+    const names = {
+      [this.#trace.peak.event]: ", the peak",
+      [this.#trace.out_of_memory?.event]: ", when memory ran out",
+    };
     byId("map-moment").textContent = this.#trace.events === 0
       ? ""
-      : `at event ${commas(event)}${isPeak ? ", the peak" : ""}` +
+      : `at event ${commas(event)}${names[event] ?? ""}` +
         (event === wanted ? "" : " (the nearest moment that this page holds)");
     this.#writeCaption(unplaced);
     this.#writeLegend();

@@ -28,12 +28,14 @@ export class Timeline {
   constructor(onChoice) {
     this.#onChoice = onChoice;
     const toPeak = () => this.#choose(this.#trace.peak.event);
+    const toFailure = () => this.#choose(this.#trace.out_of_memory?.event ?? this.#chosen);
     const showAll = () => this.#view(0, this.#trace.events);
     const move = (share) => () => {
       const events = Math.max(this.#line.stride, Math.round(Math.abs(share) * this.#span));
       this.#choose(this.#chosen + Math.sign(share) * events);
     };
     byId("to-peak").onclick = toPeak;
+    byId("to-failure").onclick = toFailure;
     byId("zoom-in").onclick = () => this.#zoom(0.5);
     byId("zoom-out").onclick = () => this.#zoom(2);
     byId("zoom-all").onclick = showAll;
@@ -56,10 +58,13 @@ export class Timeline {
   show(trace, line) {
     this.#trace = trace;
     this.#line = line;
+    byId("to-failure").hidden = !trace.out_of_memory;
     this.#canvas.ariaValueMax = trace.events;
     byId("thinned").textContent = line.stride === 1
       ? ""
-      : `Each point spans ${counted(line.stride, "event")}, from its lowest to its highest.`;
+      : `Each point spans ${
+        counted(line.stride, "event")
+      }, and its fainter band runs from the lowest value to the highest.`;
     [this.#from, this.#to] = [0, Math.max(trace.events, 1)];
     this.#choose(trace.peak.event);
   }
@@ -141,10 +146,11 @@ export class Timeline {
 
   // The legend doubles as the readout.
   #describe(event) {
-    const { steps, times } = this.#line;
+    const { steps, times, stride } = this.#line;
+    const about = stride > 1 ? "near " : "";
     const point = this.#pointOf(event);
     const when = [`Event ${commas(event)}`];
-    if (steps[point] > 0) when.push(`step ${commas(steps[point])}`);
+    if (steps[point] > 0) when.push(`${about}step ${commas(steps[point])}`);
     if (times.length > 0) when.push(duration(times[point]));
     const items = this.#series.map(({ key, label, colour, shape }) =>
       make(
@@ -238,7 +244,7 @@ export class Timeline {
     const failure = this.#trace.out_of_memory?.event;
     const marks = [[peak, `peak ${size(this.#trace.peak_requested_bytes)}`]];
     if (failure !== undefined) {
-      const crowds = isInView(peak) && Math.abs(this.#xOf(failure) - this.#xOf(peak)) < 170;
+      const crowds = isInView(peak) && Math.abs(this.#xOf(failure) - this.#xOf(peak)) < 110;
       marks.push([failure, crowds ? "" : "out of memory"]);
       if (crowds) marks[0][1] += ", ✕ out of memory";
     }
