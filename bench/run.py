@@ -156,7 +156,7 @@ def benchmark(options: argparse.Namespace, measurer: Measurer) -> int:
 
 def time_preload(build: Build) -> int:
     sys.stdout.flush()
-    script = BENCH / "preload/run.py"
+    script = BENCH / "preload/costs.py"
     return subprocess.run([sys.executable, script, "--build-dir", build.folder]).returncode
 
 

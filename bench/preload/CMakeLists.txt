@@ -10,5 +10,5 @@ set_target_properties(vramalloc_preload_pairs PROPERTIES OUTPUT_NAME pairs
 add_dependencies(vramalloc_preload_pairs vramalloc_cli)
 add_dependencies(bench_programs vramalloc_preload_pairs)
 
-add_test(NAME bench.preload COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/run.py --quick
+add_test(NAME bench.preload COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/costs.py --quick
                                     --build-dir ${PROJECT_BINARY_DIR})

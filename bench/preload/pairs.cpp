@@ -1,4 +1,4 @@
-// Times pairs of allocation and free in a program that knows nothing of vramalloc. run.py runs it
+// Times pairs of allocation and free in a program that knows nothing of vramalloc. costs.py runs it
 // with and without the preload library.
 
 #include <benchmark/benchmark.h>
