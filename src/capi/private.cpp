@@ -51,10 +51,7 @@ int vramp_holds(const void* ptr) {
 }
 
 void vramp_get_totals(vramp_totals* out) {
-  *out = {0, totals.misses, totals.driver_allocations, totals.driver_calls};
-  for (const Device* device : devices) {
-    if (device != nullptr) out->reserved += device->budget.reserved();
-  }
+  *out = {totals.misses, totals.driver_allocations, totals.driver_calls};
 }
 
 vram_status vramp_take_peaks(vramp_peaks* out, int device) {

@@ -32,7 +32,6 @@ VRAM_API int vramp_holds(const void* ptr);
 
 /* For the whole process. The counts are never reset. Takes no lock. */
 typedef struct vramp_totals {
-  uint64_t reserved;
   uint64_t misses;
   uint64_t driver_allocations;
   uint64_t driver_calls;

@@ -47,7 +47,6 @@ TEST_F(PrivateApi, AWholeBlockIsADriverAllocationThatIsCached) {
     }
   }
   EXPECT_EQ(process_totals().misses, 2U);
-  EXPECT_EQ(process_totals().reserved, stats().reserved.current);
   uint64_t released = 0;
   ok(vramp_release_idle(&released, 0));
   EXPECT_GE(released, 5 * kMiB);

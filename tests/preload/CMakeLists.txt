@@ -55,7 +55,7 @@ if(VRAMALLOC_NVCC)
 endif()
 
 set(environment BUILD=${PROJECT_BINARY_DIR} CC=${CMAKE_C_COMPILER}
-                DRIVER_STUB=${VRAMALLOC_DRIVER_STUB})
+                CUDA_INCLUDE=${VRAMALLOC_CUDA_INCLUDE_DIR} DRIVER_STUB=${VRAMALLOC_DRIVER_STUB})
 foreach(area allocation command interposition)
   add_test(NAME Preload.${area} COMMAND python3 -B -m unittest -v test_${area}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})

@@ -99,6 +99,7 @@ class Allocation(Case):
 
     def test_blocks_end_with_their_context(self):
         self.assert_as_without("reset")
+        self.assert_as_without("reset", ["--share"])
         self.assert_as_without("contexts_come_and_go")
 
     def test_a_static_destructor_may_free(self):

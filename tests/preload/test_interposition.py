@@ -1,6 +1,7 @@
 """Every way into CUDA reaches the preload library, and nothing else notices it."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -138,6 +139,34 @@ class Bystanders(Case):
         self.assert_as_before(program)
         finished = self.execute(program, "overflow", code=1, LD_PRELOAD=PRELOAD)
         self.assertIn("heap-buffer-overflow", finished.stderr)
+
+    def test_address_sanitizer_with_defaults_of_its_own_needs_the_remedy(self):
+        source = 'const char* __asan_default_options(void) { return ""; } int main(void) {}'
+        program = self.compiled(source, "-fsanitize=address", "-rdynamic")
+        self.preloaded(program, ASAN_OPTIONS="verify_asan_link_order=0")
+
+    def test_a_sanitized_cuda_program_is_served(self):
+        source = (Path(__file__).parent / "programs/driver_client.c").read_text()
+        headers = "-I" + os.environ["CUDA_INCLUDE"]
+        program = self.compiled(source, headers, "-fsanitize=address", "-ldl")
+        finished = self.preloaded(program, "look_up", ASAN_OPTIONS="detect_leaks=0")
+        self.assertLessEqual(shown(finished)["driver_allocations"], 10)
+
+    def test_a_later_library_that_hooks_dlsym_sees_our_look_ups(self):
+        source = """#define _GNU_SOURCE
+            #include <dlfcn.h>
+            #include <stdio.h>
+            void* dlsym(void* handle, const char* name) {
+              fprintf(stderr, "asked for %s\\n", name);
+              void* (*real)(void*, const char*) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+              return real(handle, name);
+            }"""
+        if [int(part) for part in platform.libc_ver()[1].split(".")] < [2, 34]:
+            self.skipTest("its shim needs glibc 2.34")
+        shim = self.compiled(source, "-shared", "-fPIC")
+        finished = self.preloaded(PROGRAMS / "links_driver", LD_PRELOAD=shim)
+        self.assertIn("asked for cuGetProcAddress_v2", finished.stderr)
+        self.assertLessEqual(shown(finished)["driver_allocations"], 10)
 
     def test_a_static_program_is_named_as_the_reason(self):
         finished = self.preloaded(self.compiled("int main(void) {}", "-static"))

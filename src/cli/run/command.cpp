@@ -68,7 +68,7 @@ ExitCode run_program(const RunFlags& flags) {
   const Ending ending = supervise(flags.command);
   if (ending.has_started) {
     if (!flags.quiet) print_error(summary_of(tally, flags));
-    account_for(stats, record, WIFEXITED(ending.status) && !has_allocated(tally));
+    account_for(stats, record, WIFEXITED(ending.status) && !may_have_allocated(tally, flags));
   }
   end_like(ending);
 }

@@ -98,7 +98,10 @@ const preload::Tally& share_tally() {
   return tally;
 }
 
-bool has_allocated(const preload::Tally& tally) { return added_up(tally).processes != 0; }
+bool may_have_allocated(const preload::Tally& tally, const RunFlags& flags) {
+  return added_up(tally).processes != 0 ||
+         (flags.torch && (tally.sightings & preload::kSawDriver) != 0);
+}
 
 std::string summary_of(const preload::Tally& tally, const RunFlags& flags) {
   const JobCounts job = added_up(tally);
@@ -106,9 +109,9 @@ std::string summary_of(const preload::Tally& tally, const RunFlags& flags) {
   const std::string tensors =
       "PyTorch's tensors do not pass through cudaMalloc: --stats counts them";
   if (job.processes == 0) {
-    const bool may_be_tensors = flags.torch && (tally.sightings & preload::kSawDriver) != 0;
-    return formatted("nothing was intercepted in {}: {}", program,
-                     may_be_tensors ? tensors : why_nothing_was_seen(tally, flags));
+    return formatted(
+        "nothing was intercepted in {}: {}", program,
+        may_have_allocated(tally, flags) ? tensors : why_nothing_was_seen(tally, flags));
   }
   const bool is_several = job.processes > 1;
   std::string text = "summary of " + program;

@@ -10,7 +10,7 @@ namespace vram::cli {
 // Makes the tally, and names it in the environment.
 const preload::Tally& share_tally();
 
-bool has_allocated(const preload::Tally& tally);
+bool may_have_allocated(const preload::Tally& tally, const RunFlags& flags);
 
 // What the job's processes did, or why nothing was seen of them.
 std::string summary_of(const preload::Tally& tally, const RunFlags& flags);
