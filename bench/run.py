@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from datetime import datetime, timezone
 from pathlib import Path
 
-from suite import baseline, charts, machine, peers, report, results, traces
+from suite import baseline, charts, machine, peers, pytorch, report, results, traces
 from suite.allocators import ALLOCATORS, HOST, MEMORY, MODELS, OURS, PARTS, SPEED, Allocator
 from suite.build import BENCH, ROOT, BenchError, Build
 from suite.measure import CASES, Measurer
@@ -43,9 +43,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--build-dir", type=Path, default=ROOT / "build/release", help=argparse.SUPPRESS)
     add(
         "--parts",
-        type=among([*PARTS, PRELOAD, "none"]),
-        default=[*PARTS, PRELOAD],
-        help=f"of {','.join(PARTS)},{PRELOAD}, or none",
+        type=among([*PARTS, PRELOAD, pytorch.PART, "none"]),
+        default=[*PARTS, PRELOAD, *([pytorch.PART] if pytorch.is_installed() else [])],
+        help=f"of {','.join(PARTS)},{PRELOAD},{pytorch.PART}, or none. "
+        f"{pytorch.PART} installs gigabytes, and is among the defaults once it has",
     )
     add(
         "--allocators",
@@ -185,7 +186,10 @@ def main() -> int:
         measurer.seed, measurer.conf, measurer.device = options.seed, options.conf, options.device
         if options.device is not None:
             measurer.jobs = 1  # each replay needs the device to itself
-        status = 0 if options.parts == [PRELOAD] else benchmark(options, measurer)
+        is_only_scripts = set(options.parts) <= {PRELOAD, pytorch.PART}
+        status = 0 if is_only_scripts else benchmark(options, measurer)
+        if pytorch.PART in options.parts:
+            status = status or pytorch.time_empty(measurer.build, options.device)
         if PRELOAD in options.parts and options.device is None:
             return status or time_preload(measurer.build)
         if options.parts == [PRELOAD]:

@@ -51,7 +51,8 @@ def _stand_ins(build: Path) -> list[Path]:
     """Builds them once for each set of sources and of installed releases."""
     releases = sorted(path.name for path in PACKAGES.glob("*.dist-info"))
     sources = [path.read_text() for path in sorted(HERE.glob("*.*"))]
-    key = hashlib.sha256(repr((TORCH and TORCH.origin, releases, sources)).encode()).hexdigest()[:16]
+    inputs = (TORCH and TORCH.origin, releases, sources)
+    key = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
     folder = build / "frameworks" / key
     folder.mkdir(parents=True, exist_ok=True)
     maths, nvrtc = folder / "libstand_ins.so", folder / "libnvrtc.so.13"

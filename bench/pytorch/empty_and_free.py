@@ -26,11 +26,12 @@ CASES = {
 }
 
 
-def serve(connection: Connection, on_vramalloc: bool) -> None:
+def serve(connection: Connection, on_vramalloc: bool, index: int) -> None:
     """Answers each case's name with one round's nanoseconds per pair."""
     if on_vramalloc:
         vramalloc.torch.enable(fallback=False)
-    device, empty, byte = torch.device("cuda", 0), torch.empty, torch.uint8
+    device, empty, byte = torch.device("cuda", index), torch.empty, torch.uint8
+    torch.cuda.set_device(device)
     live: list[torch.Tensor | None] = []
     while case := connection.recv():
         count, sizes = CASES[case]
@@ -46,11 +47,13 @@ def serve(connection: Connection, on_vramalloc: bool) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=40)
-    rounds = max(parser.parse_args().rounds, 1)
+    parser.add_argument("--device", type=int, default=0)
+    options = parser.parse_args()
+    rounds = max(options.rounds, 1)
     fork, connections = multiprocessing.get_context("fork"), []
     for on_vramalloc in (False, True):
         ours, theirs = fork.Pipe()
-        fork.Process(target=serve, args=(theirs, on_vramalloc), daemon=True).start()
+        fork.Process(target=serve, args=(theirs, on_vramalloc, options.device), daemon=True).start()
         theirs.close()
         connections.append(ours)
 
