@@ -1,12 +1,13 @@
 """Times torch.empty and its free, from Python, on PyTorch's allocator and on vramalloc.
 
-The two take turns in short rounds, each in a process of its own, so that noise meets both alike.
+The two take turns in short rounds, as two processes on one core, so that noise meets both alike.
 Exits with 1 unless vramalloc is the faster in every case.
 """
 
 import argparse
 import ctypes
 import multiprocessing
+import os
 import random
 import statistics
 import sys
@@ -50,6 +51,7 @@ def main() -> int:
     parser.add_argument("--device", type=int, default=0)
     options = parser.parse_args()
     rounds = max(options.rounds, 1)
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # cores differ in load and clock
     fork, connections = multiprocessing.get_context("fork"), []
     for on_vramalloc in (False, True):
         ours, theirs = fork.Pipe()
