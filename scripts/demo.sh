@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Replays some of bench/traces on each backend, then shows what moving pages is for.
+# Replays some of bench/traces on each backend, shows what moving pages is for, then preloads a
+# program and shares a card.
 # Usage: scripts/demo.sh BUILD_DIR
 set -euo pipefail
 export LC_ALL=C
 unset VRAMALLOC_CONF VRAMALLOC_SIM
 
-vramalloc=${1:?usage: scripts/demo.sh BUILD_DIR}/bin/vramalloc
+build=${1:?usage: scripts/demo.sh BUILD_DIR}
+vramalloc=$build/bin/vramalloc
 traces=$(dirname "${BASH_SOURCE[0]}")/../bench/traces
 columns='%-21s %-7s %10s %10s %11s %13s %9s\n'
 
@@ -57,4 +59,24 @@ fragmented malloc 3
 fragmented vmm 0
 
 echo
-bash "$(dirname "${BASH_SOURCE[0]}")/../examples/preload/demo.sh" "$1"
+bash "$(dirname "${BASH_SOURCE[0]}")/../examples/preload/demo.sh" "$build"
+
+card=$(mktemp)
+trap 'rm "$card"' EXIT
+
+# take_turns OPTIONS EXIT_CODE
+take_turns() {
+  local code=0
+  echo
+  echo "\$ VRAMALLOC_CONF=$1 take_turns"
+  LD_LIBRARY_PATH=$build/lib/vramalloc/sim VRAMALLOC_SIM=card:$card,capacity:8GiB,bytes:off \
+    VRAMALLOC_CONF=$1 "$build/tests/bin/take_turns" 2>&1 | fold -s -w 100 || code=$?
+  [[ $code == "$2" ]] && return
+  echo "demo: expected exit code $2, got $code" >&2
+  return 1
+}
+
+echo
+echo "Two processes on one simulated 8 GiB card take turns to peak at 6 GiB."
+take_turns share:off 3
+take_turns share:on 0

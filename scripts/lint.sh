@@ -59,8 +59,9 @@ check shellcheck '(\.sh|^dev|^\.ci/run)$' shellcheck --external-sources
 check 'ruff format' '\.py$' "$tools/bin/ruff" format --check --quiet
 check 'ruff check' '\.py$' "$tools/bin/ruff" check --quiet
 check mypy '^(?!tests/)(?!.*(/test_[^/]*|_test\.py)$).*\.py$' env PYTHONPATH="$tools" python3 -m mypy
-# The peers' adapters compile only against headers that ./dev bench fetches.
-check clang-tidy '^(?!bench/peers/).*\.(c|cpp)$' tidy
+# These compile only against headers that ./dev bench and ./dev test-frameworks fetch.
+fetched='bench/peers/|tests/frameworks/.*\.cpp|src/python/vramalloc/torch/'
+check clang-tidy "^(?!$fetched)"'.*\.(c|cpp)$' tidy
 
 ((${#failed[@]} == 0)) || fail "lint failed: ${failed[*]}"
 say "lint passed"
