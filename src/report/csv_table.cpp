@@ -45,7 +45,9 @@ bool CsvTable::take_header(std::string_view line, const CsvLayout& layout) {
   for (const char delimiter : {',', ';', '\t', '|'}) {
     record_.split(line, delimiter);
     std::vector<std::string> names;
-    for (size_t i = 0; i < record_.size(); ++i) names.push_back(lowered(record_[i]));
+    for (size_t i = 0; i < record_.size(); ++i) {
+      std::ranges::replace(names.emplace_back(lowered(record_[i])), ' ', '_');
+    }
     if (names.size() > 1 && is_one_of(names[0], {"alloc", "free", "use", "sync"})) {
       throw TraceError("a row comes before the header op,id,bytes,stream");
     }

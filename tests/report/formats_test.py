@@ -166,6 +166,10 @@ class OwnFormats(CommandTest):
         self.assertEqual(found["out_of_memory"]["holder"], "logits")
         self.assertEqual(found["out_of_memory"]["room_bytes"], GIB)
 
+    def test_finds_a_column_whose_name_was_retyped(self):
+        text = (FIXTURES / "recording-v1.csv").read_text().replace("time_us", "Time us")
+        self.assertEqual(self.findings(text)["duration_us"], 8000)
+
     def test_opens_a_snapshot_of_version_1(self):
         found = self.findings(FIXTURES / "snapshot-v1.json")
         self.assertEqual(found["format"], "vramalloc_snapshot")
