@@ -103,15 +103,12 @@ CUresult wait_for_event(PFN_cuStreamWaitEvent_v3020 original, CUstream stream, C
   return result;
 }
 
-// Nobody could end the capture afterwards, and frees would be held for ever.
+// Nobody could end the capture afterwards, and frees would be held for ever. The graph is left
+// alone, since it may be one that the program made and will destroy.
 CUresult destroy_stream(PFN_cuStreamDestroy_v4000 original, CUstream stream) {
   Session* const session = stream != CU_STREAM_PER_THREAD ? Session::existing() : nullptr;
-  if (capture_begun_on(session, stream)) {
-    CUgraph graph = nullptr;
-    if (end_capture(session->driver.end_capture, stream, &graph) == CUDA_SUCCESS) {
-      session->driver.destroy_graph(graph);
-    }
-  }
+  CUgraph graph = nullptr;
+  if (capture_begun_on(session, stream)) end_capture(session->driver.end_capture, stream, &graph);
   return original(stream);
 }
 

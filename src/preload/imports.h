@@ -49,7 +49,6 @@ namespace vram::preload {
   X(stream_context, "cuStreamGetCtx", PFN_cuStreamGetCtx_v9020)                            \
   X(is_capturing, "cuStreamIsCapturing", PFN_cuStreamIsCapturing_v10000)                   \
   X(end_capture, "cuStreamEndCapture", PFN_cuStreamEndCapture_v10000)                      \
-  X(destroy_graph, "cuGraphDestroy", PFN_cuGraphDestroy_v10000)                            \
   X(pointer_attribute, "cuPointerGetAttribute", PFN_cuPointerGetAttribute_v4000)
 
 // Each `load` says whether all were found, and tells the user if not.

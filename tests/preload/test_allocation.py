@@ -62,6 +62,9 @@ class Allocation(Case):
     def test_frees_wait_again_however_a_capture_ends(self):
         self.preloaded(SCENARIOS, "captures_that_end_badly")
 
+    def test_the_programs_own_graph_outlives_the_stream_that_captured_into_it(self):
+        self.judged("destroy_a_stream_that_captures_into_a_graph")
+
     def test_frees_wait_during_a_capture_on_another_device(self):
         self.judged("capture_on_another_device")
 

@@ -107,6 +107,17 @@ SCENARIO(captures_that_end_badly) {
   require_that_frees_wait();
 }
 
+SCENARIO(destroy_a_stream_that_captures_into_a_graph) {
+  cudaStream_t stream = non_blocking_stream();
+  CUgraph graph = nullptr;
+  OK(cuGraphCreate(&graph, 0));
+  OK(cudaStreamBeginCaptureToGraph(stream, graph, nullptr, nullptr, 0,
+                                   cudaStreamCaptureModeRelaxed));
+  OK(cudaStreamDestroy(stream));
+  require_that_frees_wait();
+  OK(cudaGraphDestroy(graph));
+}
+
 SCENARIO(capture_on_another_device) {
   OK(cudaSetDevice(1));
   cudaStream_t stream = non_blocking_stream();
