@@ -76,6 +76,19 @@ CUresult destroy_context(PFN_cuCtxDestroy_v4000 original, CUcontext context) {
   return end_context(*session, *place, [&] { return original(context); });
 }
 
+// The context must be current, and stays so unless that was its last user.
+CUresult detach_context(PFN_cuCtxDetach_v2000 original, CUcontext context) {
+  Session* const session = Session::existing();
+  const std::optional<Place> place = session != nullptr ? session->current_place() : std::nullopt;
+  if (!place || place->context != context) return original(context);
+  const CUresult result = undisturbed(*session, [&] { return original(context); });
+  if (result == CUDA_SUCCESS && session->current_place() != place) {
+    forget_context(*session, context);
+    after_context(*session, place->device);
+  }
+  return result;
+}
+
 CUresult reset_primary_context(PFN_cuDevicePrimaryCtxReset_v11000 original, CUdevice device) {
   Session* const session = Session::get();
   CUcontext context = session != nullptr ? primary_context(*session, device) : nullptr;

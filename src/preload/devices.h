@@ -7,6 +7,7 @@
 namespace vram::preload {
 
 CUresult destroy_context(PFN_cuCtxDestroy_v4000 original, CUcontext context);
+CUresult detach_context(PFN_cuCtxDetach_v2000 original, CUcontext context);
 CUresult reset_primary_context(PFN_cuDevicePrimaryCtxReset_v11000 original, CUdevice device);
 CUresult release_primary_context(PFN_cuDevicePrimaryCtxRelease_v11000 original, CUdevice device);
 CUresult create_green_context(PFN_cuGreenCtxCreate_v12040 original, CUgreenCtx* out,

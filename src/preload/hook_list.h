@@ -33,6 +33,7 @@
   X(cuStreamWaitEvent_ptsz, cuStreamWaitEvent, 7000, _ptsz, 3, wait_for_event)                     \
   X(cuStreamDestroy_v2, cuStreamDestroy, 4000, , 1, destroy_stream)                                \
   X(cuCtxDestroy_v2, cuCtxDestroy, 4000, , 1, destroy_context)                                     \
+  X(cuCtxDetach, cuCtxDetach, 2000, , 1, detach_context)                                           \
   X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, 7000, , 1, reset_primary_context)            \
   X(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset, 11000, , 1, reset_primary_context)        \
   X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, 7000, , 1, release_primary_context)      \

@@ -112,6 +112,10 @@ class Bystanders(Case):
             self.skipTest(f"the compiler cannot build with {flags}")
         return self.folder / "a.out"
 
+    def require_glibc_2_34(self):
+        if [int(part) for part in platform.libc_ver()[1].split(".")] < [2, 34]:
+            self.skipTest("its shim needs glibc 2.34")
+
     def test_bash(self):
         script = "echo $(seq 3 | sort -r); ls /proc/self/fd; exit 4"
         self.assertEqual(self.assert_as_before("bash", "-c", script).returncode, 4)
@@ -161,12 +165,29 @@ class Bystanders(Case):
               void* (*real)(void*, const char*) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
               return real(handle, name);
             }"""
-        if [int(part) for part in platform.libc_ver()[1].split(".")] < [2, 34]:
-            self.skipTest("its shim needs glibc 2.34")
+        self.require_glibc_2_34()
         shim = self.compiled(source, "-shared", "-fPIC")
         finished = self.preloaded(PROGRAMS / "links_driver", LD_PRELOAD=shim)
         self.assertIn("asked for cuGetProcAddress_v2", finished.stderr)
         self.assertLessEqual(shown(finished)["driver_allocations"], 10)
+
+    def test_a_detached_context_takes_its_blocks_only_if_it_ends(self):
+        # The simulator lacks cuCtxDetach, so a later library gives another function for it.
+        source = """#define _GNU_SOURCE
+            #include <dlfcn.h>
+            #include <string.h>
+            void* dlsym(void* handle, const char* name) {
+              void* (*real)(void*, const char*) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+              return real(handle, handle && !strcmp(name, "cuCtxDetach") ? STAND_IN : name);
+            }"""
+        self.require_glibc_2_34()
+        for variant, stand_in in [("last", "cuCtxDestroy_v2"), ("attached", "cuCtxSetCurrent")]:
+            shim = self.compiled(source, "-shared", "-fPIC", f'-DSTAND_IN="{stand_in}"')
+            finished = self.preloaded(
+                SCENARIOS, "detach_a_context", variant, flags="--backend vmm", LD_PRELOAD=shim
+            )
+            self.assertEqual(summary(finished)["never freed"], "0 blocks")
+            self.assertEqual(shown(finished)["physical_bytes"] == 0, variant == "last")
 
     def test_a_static_program_is_named_as_the_reason(self):
         finished = self.preloaded(self.compiled("int main(void) {}", "-static"))

@@ -1,5 +1,6 @@
 // Each of these prints the same with and without the preload library.
 
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -101,6 +102,20 @@ SCENARIO(contexts_come_and_go) {
     OK(is_primary ? cuDevicePrimaryCtxRelease(0) : cuCtxDestroy(context));
     REQUIRE(counts().live_contexts == 0 && counts().physical_bytes == 0);
   }
+}
+
+// As PyCUDA ends its contexts.
+SCENARIO(detach_a_context) {
+  const auto detach = reinterpret_cast<CUresult (*)(CUcontext)>(dlsym(RTLD_DEFAULT, "cuCtxDetach"));
+  REQUIRE(detach != nullptr);
+  OK(cuInit(0));
+  CUcontext context = nullptr;
+  CUdeviceptr kept = 0;
+  OK(cuCtxCreate(&context, nullptr, 0, 0));
+  OK(cuMemAlloc(&kept, 4 * kMiB));
+  OK(detach(context));
+  if (variant() == "attached") OK(cuMemFree(kept));
+  show("physical_bytes", counts().physical_bytes);
 }
 
 SCENARIO(forked_child) {
