@@ -176,6 +176,7 @@ class Flags(Case):
             ("--limit lots", "--limit: option limit cannot be 'lots'"),
             ("--limit 8", "give a unit"),
             ("--limit 8GiB,cache:off", "--limit"),
+            ("--conf limit:lots", "--conf: option limit cannot be 'lots'"),
             ("--backend fast", "auto, vmm, malloc or async"),
             ("--stats no/such/s.json", "--stats: cannot write 'no/such/s.json': No such file"),
             ("--record .", "Is a directory"),
@@ -209,6 +210,16 @@ class Flags(Case):
         words = ("printenv", "VRAMALLOC_CONF")
         finished = self.preloaded(*words, flags="--share --limit 1G", VRAMALLOC_CONF="limit:2G")
         self.assertEqual(finished.stdout, "limit:2G,limit:1G,share:on\n")
+        flags = "--backend vmm --conf backend:malloc --conf limit:1G,fill:on"
+        finished = self.preloaded(*words, flags=flags, VRAMALLOC_CONF="limit:2G")
+        self.assertEqual(finished.stdout, "limit:2G,backend:malloc,limit:1G,fill:on,backend:vmm\n")
+
+    def test_share_makes_a_guarantee_valid(self):
+        words = (PROGRAMS / "links_driver",)
+        self.preloaded(*words, code=2, VRAMALLOC_CONF="guarantee:1G")
+        for flags, options in [("--share", "guarantee:1G"), ("--conf guarantee:1G --share", "")]:
+            finished = self.preloaded(*words, flags=flags, VRAMALLOC_CONF=options)
+            self.assertEqual(summary(finished)["from the cache"], "9999")
 
     def test_torch_puts_its_start_up_hook_first_on_the_path(self):
         finished = self.preloaded("printenv", "PYTHONPATH", flags="--torch", PYTHONPATH="mine")

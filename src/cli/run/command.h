@@ -10,6 +10,7 @@ namespace vram::cli {
 
 struct RunFlags {
   std::vector<std::string> command;
+  std::vector<std::string> conf;
   std::optional<std::string> limit;
   std::optional<std::string> backend;
   std::optional<std::string> stats;

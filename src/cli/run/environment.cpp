@@ -124,16 +124,21 @@ void refuse_contradictions(const RunFlags& flags) {
 
 void set_options(const RunFlags& flags) {
   std::string settings = variable("VRAMALLOC_CONF");
-  Options options = checked({}, settings, "VRAMALLOC_CONF");
+  Options options;
+  options.share = flags.share;  // first, since a guarantee is refused without it
+  options = checked(options, settings, "VRAMALLOC_CONF");
+  const auto add_settings = [&](const char* flag, const std::string& text) {
+    options = checked(options, text, flag);
+    settings = joined(settings, ',', text);
+  };
   const auto add = [&](const char* flag, const std::string& option, const std::string& value) {
-    const std::string setting = option + ":" + escaped_value(value);
-    options = checked(options, setting, flag);
-    settings = joined(settings, ',', setting);
+    add_settings(flag, option + ":" + escaped_value(value));
   };
   const auto add_file = [&](const char* flag, const char* option, const std::string& pattern) {
     require_writable(flag, pattern);
     add(flag, option, absolute_pattern(pattern));
   };
+  for (const std::string& text : flags.conf) add_settings("--conf", text);
   if (flags.limit) add("--limit", "limit", *flags.limit);
   if (flags.limit && options.limit.bytes != 0 && options.limit.bytes < kMiB) {
     throw UsageError(formatted("--limit {} is only {}; give a unit, as in 8GiB",

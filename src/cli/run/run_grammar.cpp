@@ -32,6 +32,9 @@ Subcommand add_run(CLI::App& app) {
   command
       ->add_option("--backend", flags.backend, "Split blocks and move pages: vmm, malloc or async")
       ->type_name("NAME");
+  command->add_option("--conf", flags.conf, "Options as in VRAMALLOC_CONF: key:value,...")
+      ->type_name("TEXT")
+      ->allow_extra_args(false);
   command->add_option("--stats", flags.stats, "Write statistics as JSON")->type_name("FILE");
   command->add_option("--record", flags.record, "Write a trace, for replay and report")
       ->type_name("FILE");
