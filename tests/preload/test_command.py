@@ -205,6 +205,7 @@ class Flags(Case):
             finished = self.preloaded(program, code=code, flags="--stats s.json", PATH="/none")
             self.assertEqual(finished.stderr, f"vramalloc: cannot run '{program}': {cause}\n")
         self.assertFalse((self.folder / "s.json").exists())
+        self.assertIn("no such program", self.preloaded("", code=127).stderr)
 
     def test_flags_add_to_the_users_options(self):
         words = ("printenv", "VRAMALLOC_CONF")

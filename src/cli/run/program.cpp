@@ -28,7 +28,7 @@ std::string found_on_path(const std::string& program) {
 std::string why_it_did_not_start(const std::string& program, int error) {
   const std::string file = found_on_path(program);
   if (error != ENOENT) return std::strerror(error);
-  if (access(file.c_str(), F_OK) != 0) return "no such program";
+  if (program.empty() || access(file.c_str(), F_OK) != 0) return "no such program";
   return file.find('/') != std::string::npos ? "its interpreter is missing"
                                              : "it is not on PATH; write ./" + program;
 }

@@ -19,7 +19,8 @@ const char* why_not_trimmed(vramp_process_state state) {
   if (kill(pid, 0) == 0) {
     throw UsageError(process +
                      " shares no device that is visible here. It must have been started with "
-                     "VRAMALLOC_CONF=share:on or 'vramalloc run --share', and have used a device");
+                     "VRAMALLOC_CONF=share:on or 'vramalloc run --share', and have used a device. "
+                     "Name the program that 'vramalloc top' shows, not what launched it");
   }
   throw UsageError(errno == EPERM ? process + " belongs to another user"
                                   : "there is no " + process);
