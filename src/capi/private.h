@@ -49,6 +49,10 @@ VRAM_API void vramp_observe_sync(int device, struct CUstream_st* stream);
  * of a call with 1 until the matching one with 0, so a context can be destroyed in between. */
 VRAM_API vram_status vramp_hold_answers(int is_held);
 
+/* With share:on, asks each process on the device for up to `bytes` of its idle memory, for the
+ * driver to use. It needs no context. Nonzero if any gave something. */
+VRAM_API int vramp_ask_others(int device, uint64_t bytes);
+
 /* If a loaded library exports a function of this name and of dlsym's type, the driver is looked up
  * through it, so that our own calls do not come back to us through its hooks. */
 #define VRAMP_UNHOOKED_DLSYM "vramalloc_preload_unhooked_dlsym"

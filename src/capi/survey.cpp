@@ -61,6 +61,12 @@ vram_status vramp_trim_process(vramp_trimmed* out, int device, int pid) {
   });
 }
 
+int vramp_ask_others(int device, uint64_t bytes) {
+  bool has_got_some = false;
+  guarded([&] { has_got_some = card::ask_everyone(device_at(device), bytes); });
+  return has_got_some ? 1 : 0;
+}
+
 vram_status vramp_hold_answers(int is_held) {
   return guarded([&] {
     refuse_forked_child();

@@ -1,6 +1,7 @@
 #include "preload/allocation.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/size_text.h"
 #include "preload/notices.h"
@@ -68,6 +69,17 @@ uint64_t limit_of(const Session& session, int device) {
   return session.library.get_device_info(&info, device) == VRAM_OK ? info.limit_bytes : UINT64_MAX;
 }
 
+// The driver does not say how much it lacks.
+bool ask_other_processes(const Session& session, size_t round) {
+  constexpr std::array<uint64_t, 3> kAsked = {256 * kMiB, 2 * kGiB, UINT64_MAX};
+  if (round >= kAsked.size()) return false;
+  bool has_got_some = false;
+  for (int device = 0; device < kMostDevices && session.stats(device); ++device) {
+    has_got_some |= session.library.ask_others(device, kAsked[round]) != 0;
+  }
+  return has_got_some;
+}
+
 }  // namespace
 
 CUresult allocate(PFN_cuMemAlloc_v3020 original, CUdeviceptr* out, size_t bytes) {
@@ -130,8 +142,9 @@ CUresult get_memory_info(PFN_cuMemGetInfo_v3020 original, size_t* free, size_t* 
 
 // The failed call may have been for any device. A trim is refused on one with a capture.
 bool make_room(int step) {
-  Session* const session = step < 2 ? Session::get() : nullptr;
+  Session* const session = Session::get();
   if (session == nullptr || !session->settings.caches) return false;
+  if (step >= 2) return ask_other_processes(*session, step - 2);
   if (step == 0) {
     session->library.release_idle(nullptr, VRAM_ALL_DEVICES);
   } else if (session->serves()) {

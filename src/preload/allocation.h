@@ -13,8 +13,8 @@ CUresult allocate_on_stream(PFN_cuMemAllocAsync_v11020 original, CUdeviceptr* ou
                             CUstream stream);
 CUresult get_memory_info(PFN_cuMemGetInfo_v3020 original, size_t* free, size_t* total);
 
-// Gives the cache back to the driver: first what is idle, then what must be waited for. False if
-// there is no such step.
+// Gives cache back to the driver: first what is idle, then what must be waited for, then that of
+// the processes that we share with. False if there is no such step.
 bool make_room(int step);
 
 template <typename Function, typename... Arguments>

@@ -129,6 +129,17 @@
   X(cuLibraryGetModule, cuLibraryGetModule, 12000, , 2, with_room)                               \
   X(cuKernelGetFunction, cuKernelGetFunction, 12000, , 2, with_room)                             \
   X(cuFuncLoad, cuFuncLoad, 12040, , 1, with_room)                                               \
+  X(cuModuleGetGlobal_v2, cuModuleGetGlobal, 3020, , 4, with_room)                               \
+  X(cuLibraryGetGlobal, cuLibraryGetGlobal, 12000, , 4, with_room)                               \
+  X(cuLibraryGetManaged, cuLibraryGetManaged, 12000, , 4, with_room)                             \
+  X(cuFuncGetAttribute, cuFuncGetAttribute, 2020, , 3, with_room)                                \
+  X(cuFuncSetAttribute, cuFuncSetAttribute, 9000, , 3, with_room)                                \
+  X(cuKernelGetAttribute, cuKernelGetAttribute, 12000, , 4, with_room)                           \
+  X(cuKernelSetAttribute, cuKernelSetAttribute, 12000, , 4, with_room)                           \
+  X(cuEventCreate, cuEventCreate, 2000, , 2, with_room)                                          \
+  X(cuMemHostAlloc, cuMemHostAlloc, 2020, , 3, with_room)                                        \
+  X(cuMemAllocHost_v2, cuMemAllocHost, 3020, , 2, with_room)                                     \
+  X(cuMemHostRegister_v2, cuMemHostRegister, 6050, , 3, with_room)                               \
   X(cuLaunchKernel, cuLaunchKernel, 4000, , 11, with_room)                                       \
   X(cuLaunchKernel_ptsz, cuLaunchKernel, 7000, _ptsz, 11, with_room)                             \
   X(cuLaunchKernelEx, cuLaunchKernelEx, 11060, , 4, with_room)                                   \

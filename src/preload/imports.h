@@ -26,6 +26,7 @@ namespace vram::preload {
   X(vramp_, never_cache)        \
   X(vramp_, free_finished)      \
   X(vramp_, release_idle)       \
+  X(vramp_, ask_others)         \
   X(vramp_, hold_answers)       \
   X(vramp_, holds)              \
   X(vramp_, get_totals)         \

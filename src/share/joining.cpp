@@ -80,7 +80,8 @@ void follow_options_everywhere() {
     return member != nullptr && current_options()->share && ask_for_memory(*member, bytes, round);
   };
   listeners.ask_for_a_context = [](const Device& device) {
-    return current_options()->share && ask_for_a_context(device);
+    constexpr uint64_t kAboutAContext = 256 * kMiB;
+    return ask_everyone(device, kAboutAContext);
   };
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <thread>
 
+#include "base/settings.h"
 #include "explain/escape.h"
 #include "explain/nvml.h"
 #include "share/member.h"
@@ -16,6 +17,9 @@ using Answers = std::map<const Peer*, Answer>;
 
 constexpr std::chrono::milliseconds kReportPatience{500};
 constexpr std::chrono::milliseconds kTrimPatience{5000};
+// The first asking may only have put a marker behind the work that the memory awaits.
+constexpr int kAskings = 4;
+constexpr std::chrono::milliseconds kBetweenAskings{25};
 
 // The connections are kept, since each new one to a stopped process would stay in its queue.
 Peers everyone_at(const Device& device) {
@@ -110,9 +114,6 @@ Survey survey(const Device& device) {
 }
 
 Trimmed trim_process(const Device& device, int pid) {
-  // The first asking may only have put a marker behind the work that the memory awaits.
-  constexpr int kAskings = 4;
-  constexpr std::chrono::milliseconds kBetweenAskings{25};
   Trimmed trimmed;
   for (const auto& peer : everyone_at(device)) {
     if (peer->pid() != pid) continue;
@@ -133,12 +134,21 @@ Trimmed trim_process(const Device& device, int pid) {
   return trimmed;
 }
 
-bool ask_for_a_context(const Device& device) {
-  constexpr uint64_t kAsked = 256 * kMiB;
+bool ask_everyone(const Device& device, uint64_t bytes) {
+  if (!current_options()->share) return false;
   Roster roster(uuid_of(device.ordinal));
-  const Answers answers = ask_all(roster.present(), Topic::kHandOver, kPatienceWithSilence, kAsked);
-  return std::any_of(answers.begin(), answers.end(),
-                     [](const auto& entry) { return entry.second.released != 0; });
+  for (int asking = 0; asking < kAskings; ++asking) {
+    if (asking != 0) std::this_thread::sleep_for(kBetweenAskings);
+    const Answers answers =
+        ask_all(roster.present(), Topic::kHandOver, kPatienceWithSilence, bytes);
+    const auto has_any = [&](uint64_t Answer::*figure) {
+      return std::any_of(answers.begin(), answers.end(),
+                         [&](const auto& entry) { return entry.second.*figure != 0; });
+    };
+    if (has_any(&Answer::released)) return true;
+    if (!has_any(&Answer::not_yet)) break;
+  }
+  return false;
 }
 
 }  // namespace vram::card

@@ -44,7 +44,7 @@ struct Trimmed {
 Survey survey(const Device& device);
 Trimmed trim_process(const Device& device, int pid);
 
-// Asks each process for about what a context takes. Says whether any gave something.
-bool ask_for_a_context(const Device& device);
+// With share:on, asks each process for that much. Says whether any gave something.
+bool ask_everyone(const Device& device, uint64_t bytes);
 
 }  // namespace vram::card

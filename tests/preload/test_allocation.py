@@ -1,8 +1,9 @@
 """What CUDA's allocation calls mean under the preload library."""
 
 import json
+import subprocess
 
-from support import MIB, PROGRAMS, SCENARIOS, Case, shown, summary
+from support import COMMAND, MIB, PROGRAMS, SCENARIOS, Case, environment, shown, summary
 
 BACKENDS = ["--backend vmm", "--backend malloc", "--backend async"]
 FREES = ["", "--async-free"]
@@ -115,10 +116,25 @@ class Allocation(Case):
         self.assertEqual((stats["allocations"], stats["peak_requested_bytes"]), (1, MIB))
 
     def test_the_cache_starves_no_other_library(self):
-        for need in ["malloc", "async", "create", "pitch", "module"]:
+        for need in ["malloc", "async", "create", "pitch", "module", "event", "pinned"]:
             self.in_each(
                 [*FREES, "--backend vmm"], "another_library_needs_memory", need, sim="bytes:off"
             )
+
+    def test_a_sharing_process_gets_room_for_its_context_and_for_the_drivers_memory(self):
+        sim = f"card:{self.folder}/card,capacity:1GiB,context_overhead:200MiB,bytes:off"
+        with subprocess.Popen(
+            [COMMAND, "run", "--simulate", "--share", "--quiet", SCENARIOS, "sit_on_a_cache"],
+            env=environment(VRAMALLOC_SIM=sim),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as sitter:
+            self.assertEqual(sitter.stdout.readline(), b"cached=1\n")
+            newcomer = (SCENARIOS, "start_and_take_what_is_left_to_the_driver")
+            alone = self.preloaded(*newcomer, code=1, VRAMALLOC_SIM=sim)
+            self.assertIn("cudaFree(nullptr) gave 2", alone.stderr)
+            self.preloaded(*newcomer, flags="--share", VRAMALLOC_SIM=sim)
+            sitter.communicate()
 
     def test_what_fitted_still_fits_to_within_one_percent(self):
         capacity = 4096 * MIB

@@ -38,6 +38,32 @@ SCENARIO(another_library_needs_memory) {
     OK(cuModuleLoadData(&module, ".version 7.0"));
     REQUIRE(counts().physical_bytes < full);
   }
+  if (variant() == "event") {
+    CUevent event = nullptr;
+    vramsim_fail("cuEventCreate", 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuEventCreate(&event, 0));
+  }
+  if (variant() == "pinned") {
+    vramsim_fail("cuMemHostAlloc", 1, 2, CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuMemHostAlloc(&pointer, kMiB, 0));
+    REQUIRE(counts().physical_bytes < full);
+  }
+}
+
+// Keeps most of a 1 GiB card in its cache until its input ends.
+SCENARIO(sit_on_a_cache) {
+  std::vector<char*> blocks(7);
+  for (char*& block : blocks) block = allocate(100 * kMiB);
+  for (char* block : blocks) OK(cudaFree(block));
+  show("cached", 1);
+  std::getchar();
+}
+
+SCENARIO(start_and_take_what_is_left_to_the_driver) {
+  void* pointer = nullptr;
+  size_t pitch = 0;
+  OK(cudaFree(nullptr));
+  OK(cudaMallocPitch(&pointer, &pitch, kMiB, 400));
 }
 
 // Shows how much is live each time that random requests and frees have filled the device.
