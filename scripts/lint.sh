@@ -56,6 +56,9 @@ batches() {
 tools=$root/.deps/linters
 check clang-format '\.(c|cpp|cu|h|hpp)$' clang-format --dry-run --Werror
 check shellcheck '(\.sh|^dev|^\.ci/run)$' shellcheck --external-sources
+export DENO_NO_UPDATE_CHECK=1
+check 'deno fmt' '\.(js|css|html)$' "$tools/bin/deno" fmt --check --quiet --line-width 100
+check 'deno lint' '\.js$' "$tools/bin/deno" lint --quiet
 check 'ruff format' '\.py$' "$tools/bin/ruff" format --check --quiet
 check 'ruff check' '\.py$' "$tools/bin/ruff" check --quiet
 check mypy '^(?!tests/)(?!.*(/test_[^/]*|_test\.py)$).*\.py$' env PYTHONPATH="$tools" python3 -m mypy

@@ -117,7 +117,7 @@ void print_as_json(const ReplayReport& report) {
   json["version"] = 1;
   json["trace"] = report.flags.trace;
   json["recorded_device"] = report.trace.device;
-  json["device"] = outcome.device_name;
+  json["device_name"] = outcome.device_name;
   json["simulated"] = outcome.simulated;
   json["counted_by"] = simulator ? "simulator" : "library";
   json["capacity_bytes"] = outcome.capacity_bytes;

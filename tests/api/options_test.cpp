@@ -22,21 +22,25 @@ using Options = ApiTest;
 
 TEST_F(Options, EachCanBeSetAndReadBackInAnyLetterCase) {
   const ScratchFolder folder;
-  const Values chosen = {{"backend", "malloc"},   {"limit", "80%"},
-                         {"headroom", "512MiB"},  {"min_handle", "4MiB"},
-                         {"max_handle", "1GiB"},  {"log_level", "error"},
-                         {"cache", "off"},        {"log_file", folder.path() + "/Log"},
-                         {"guard", "1KiB"},       {"fill", "on"},
-                         {"delay_reuse", "3MiB"}, {"report_leaks", "on"}};
+  // In an order that each accepts.
+  const std::vector<std::pair<std::string, std::string>> settings = {
+      {"backend", "malloc"}, {"limit", "80%"}, {"headroom", "512MiB"}, {"min_handle", "4MiB"},
+      {"max_handle", "1GiB"}, {"cache", "off"}, {"share", "on"}, {"guarantee", "64MiB"},
+      {"history", "1000"}, {"stacks", "off"}, {"log_level", "error"}, {"guard", "1KiB"},
+      {"fill", "on"}, {"delay_reuse", "3MiB"}, {"report_leaks", "on"}, {"spill", "1GiB"},
+      {"log_file", folder.path() + "/Log"}, {"failure_file", folder.path() + "/Failure"},
+      {"record_file", folder.path() + "/With\\, a comma"}, {"stats_file", folder.path() + "/Stats"}};
+  const Values chosen(settings.begin(), settings.end());
   const Values defaults = all_options();
   for (const auto& [name, value] : defaults) {
     EXPECT_TRUE(chosen.contains(name) || name == "debug") << name << " has no test";
   }
-  for (const auto& [name, value] : chosen) {
+  for (const auto& [name, value] : settings) {
+    const bool is_path = name.ends_with("_file");
     EXPECT_NE(defaults.at(name), value) << name;
-    std::string shouted = name + " : " + (name == "log_file" ? "" : value);
+    std::string shouted = name + " : " + (is_path ? "" : value);
     for (char& c : shouted) c = static_cast<char>(std::toupper(c));
-    configure(shouted + (name == "log_file" ? value : ""));
+    configure(shouted + (is_path ? value : ""));
     EXPECT_EQ(option(name.c_str()), value);
   }
   EXPECT_EQ(option("LIMIT"), "80%");
