@@ -51,6 +51,7 @@ struct Announcement {
   StreamHandle handle;
   std::shared_ptr<Stream> stream;     // null if it was capturing before we first saw it
   std::shared_ptr<PrivatePool> pool;  // or null
+  uint64_t stamp = UINT64_MAX;        // of the stream's work until then, if it could be marked
 };
 
 // Changing any of it takes the cache's lock; changing a capture's lanes takes `mutex` first.

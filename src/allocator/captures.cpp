@@ -132,7 +132,9 @@ void announce_to(Cache& cache, CUstream stream, std::shared_ptr<PrivatePool> poo
   // Waits for markers that other threads are recording, and keeps new ones off the stream.
   const std::lock_guard uses_guard(uses_mutex());
   const std::lock_guard handles_guard(cache.handles);
-  if (route.mode == StreamMode::kOrdered) mark(cache, *route.stream, route.handle.value);
+  if (route.mode == StreamMode::kOrdered) {
+    announcement.stamp = mark(cache, *route.stream, route.handle.value);
+  }
   const SpinGuard guard(cache.lock);
   if (route.knows_stream()) announcement.stream = route.stream;
   cache.captures.announcements.push_back(announcement);
@@ -226,6 +228,20 @@ void end_announced_capture(int device, CUstream stream) {
     if (cache == &main && route.mode == StreamMode::kOrdered) mark_wherever_awaited(route);
   }
   for (Cache* cache : caches) withdraw_announcement(*cache, StreamHandle::of(stream));
+}
+
+bool has_passed_announcement(const Route& route) {
+  Cache& cache = route.cache;
+  const auto has_passed = [&] {
+    const SpinGuard guard(cache.lock);
+    const auto found = find_announcement(cache, route.handle);
+    return found != cache.captures.announcements.end() && found->stream != nullptr &&
+           found->stamp <= found->stream->pool.finished;
+  };
+  if (has_passed()) return true;
+  const WorkScope scope(cache.context->handle());
+  poll(cache, {.caller = &route});
+  return has_passed();
 }
 
 void note_capture_over(Cache& cache, const StreamHandle& handle) {

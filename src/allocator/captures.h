@@ -17,6 +17,9 @@ std::shared_ptr<PrivatePool> pool_for(Cache& main, PrivatePool* pool);
 void announce_capture(int device, CUstream stream, PrivatePool* pool);
 void end_announced_capture(int device, CUstream stream);
 
+// Whether the route's stream is announced, and has finished the work that it had by then.
+bool has_passed_announcement(const Route& route);
+
 // The stream has been seen outside any capture.
 void note_capture_over(Cache& cache, const StreamHandle& handle);
 

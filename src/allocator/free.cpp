@@ -46,15 +46,30 @@ void hold_for(Cache& cache, const Use& use, Hold& hold) {
       hold);
 }
 
-// A block that lived on one stream of a capture is reusable on that stream at once.
-bool try_to_free_into_lane(const Route& route, const Hold& hold) {
-  const Notes& notes = hold.notes;
-  if (route.mode != StreamMode::kCapturing || notes.born_in == nullptr || !notes.uses.empty() ||
-      !notes.waits.empty() || !notes.graphs.empty() || notes.loan) {
+// Whether the block is left from earlier work of a pool whose owner orders that work against the
+// pool's graphs, as saved activations are when a backward pass is captured.
+bool is_left_in_eager_pool(const Route& route, const Notes& notes) {
+  std::unique_lock guard(route.cache.lock);
+  if (notes.home == nullptr || !notes.home->serves_eagerly || notes.is_solitary ||
+      (notes.born_in != nullptr && notes.born_in->is_open)) {
     return false;
   }
+  guard.unlock();
+  return has_passed_announcement(route);
+}
+
+// A block that lived on one stream of a capture is reusable on that stream at once, and so is one
+// that the capture's pool was left with.
+bool try_to_free_into_lane(const Route& route, const Hold& hold) {
+  const Notes& notes = hold.notes;
+  if (route.mode != StreamMode::kCapturing || !notes.uses.empty() || !notes.waits.empty() ||
+      !notes.graphs.empty() || notes.loan) {
+    return false;
+  }
+  const bool is_left = is_left_in_eager_pool(route, notes);
+  if (notes.born_in == nullptr && !is_left) return false;
   const CaptureSeat seat(route);
-  if (seat.lane().number != notes.lane) return false;
+  if (is_left ? notes.home != seat.capture()->home : notes.lane != seat.lane().number) return false;
   seat.note_free();
   Heap& heap = route.cache.heap;
   const SpinGuard guard(route.cache.lock);

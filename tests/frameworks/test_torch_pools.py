@@ -56,6 +56,34 @@ def test_graphs_share_a_pool():
 
 
 @on_adapter()
+def test_a_backward_graph_reuses_the_activations_that_it_frees():
+    source, forward, backward = block(8 * MiB), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(forward):
+        saved = [source.clone() for _ in range(10)]
+    with torch.cuda.graph(backward, pool=forward.pool()):
+        gradients = [saved.pop().clone() for _ in range(10)]
+    assert torch.cuda.memory_reserved() <= 13 * 8 * MiB
+    source.copy_(pattern(8 * MiB))
+    forward.replay()
+    backward.replay()
+    assert all(torch.equal(each.cpu(), pattern(8 * MiB)) for each in gradients)
+
+
+@on_adapter()
+def test_a_capture_does_not_reuse_a_block_whose_earlier_work_goes_on():
+    pool, graph = torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.use_mem_pool(pool):
+            busy = use(block(8 * MiB))
+        address = busy.data_ptr()
+        graph.capture_begin(pool.id)  # which, unlike torch.cuda.graph, does not synchronize
+        del busy
+        assert not overlap(address, 8 * MiB, block(8 * MiB).clone())
+        assert not overlap(address, 8 * MiB, block(8 * MiB))
+        graph.capture_end()
+
+
+@on_adapter()
 def test_a_capture_may_fork_and_read_statistics():
     seen, unseen, graph = torch.cuda.Stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     with torch.cuda.stream(seen):
