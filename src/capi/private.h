@@ -97,6 +97,10 @@ VRAM_API vram_status vramp_pool_serve_eagerly(vram_pool* pool);
 VRAM_API vram_status vramp_alloc_at(void* ptr, size_t bytes, vram_pool* pool,
                                     struct CUstream_st* stream);
 
+/* As vram_ipc_import, but no socket stays open to hold the block. The caller sees to it that the
+ * exporter does not free it until vram_ipc_close. */
+VRAM_API vram_status vramp_ipc_import_unheld(void** out, const vram_ipc_handle* handle, int device);
+
 typedef enum vramp_block_state { VRAMP_LIVE, VRAMP_PENDING, VRAMP_IDLE } vramp_block_state;
 
 typedef struct vramp_block {

@@ -2,10 +2,27 @@
 
 #include "allocator/peers.h"
 #include "capi/boundary.h"
+#include "capi/private.h"
 #include "share/exporter.h"
 #include "share/importer.h"
 
 using namespace vram;  // NOLINT(google-build-using-namespace): C functions cannot live inside it
+
+namespace {
+
+vram_status import_from(const vram_ipc_handle* handle, void** out, size_t* bytes, int device,
+                        bool is_held) {
+  return guarded([&] {
+    *not_null(out, "out") = nullptr;
+    ipc::Ticket ticket;
+    std::memcpy(static_cast<void*>(&ticket), not_null(handle, "handle")->opaque, sizeof ticket);
+    const ipc::ImportedBlock block = ipc::import_block(ticket, device, is_held);
+    *out = to_pointer(block.address);
+    if (bytes != nullptr) *bytes = block.bytes;
+  });
+}
+
+}  // namespace
 
 vram_status vram_enable_peer_access(int device, int peer) {
   return guarded([&] { enable_peer_access(device, peer); });
@@ -25,14 +42,11 @@ vram_status vram_ipc_export(vram_ipc_handle* out, void* ptr) {
 }
 
 vram_status vram_ipc_import(void** out, size_t* bytes, const vram_ipc_handle* handle, int device) {
-  return guarded([&] {
-    *not_null(out, "out") = nullptr;
-    ipc::Ticket ticket;
-    std::memcpy(static_cast<void*>(&ticket), not_null(handle, "handle")->opaque, sizeof ticket);
-    const ipc::ImportedBlock block = ipc::import_block(ticket, device);
-    *out = to_pointer(block.address);
-    if (bytes != nullptr) *bytes = block.bytes;
-  });
+  return import_from(handle, out, bytes, device, true);
+}
+
+vram_status vramp_ipc_import_unheld(void** out, const vram_ipc_handle* handle, int device) {
+  return import_from(handle, out, nullptr, device, false);
 }
 
 vram_status vram_ipc_close(void* ptr, CUstream stream) {

@@ -51,6 +51,8 @@ class Import {
     return base;
   }
 
+  void hang_up() { socket_ = Socket(); }
+
   // Can be called again after a failure, and goes on where it stopped.
   void unmap() {
     if (legacy_base_ != 0 && context_->is_alive()) cu.ipc_close_mem_handle(legacy_base_);
@@ -118,7 +120,7 @@ Offer ask_for(const Ticket& ticket, const Socket& socket) {
 
 }  // namespace
 
-ImportedBlock import_block(const Ticket& ticket, int device) {
+ImportedBlock import_block(const Ticket& ticket, int device, bool is_held) {
   if (ticket.magic != kMagic) {
     fail(VRAM_ERROR_INVALID_ARGUMENT, "the handle did not come from vram_ipc_export");
   }
@@ -139,6 +141,7 @@ ImportedBlock import_block(const Ticket& ticket, int device) {
     import->unmap();
     throw;
   }
+  if (!is_held) import->hang_up();
   const std::lock_guard guard(imports_mutex);
   imports().emplace(address, std::move(import));
   return {address, offer.bytes};

@@ -11,7 +11,8 @@ struct ImportedBlock {
   uint64_t bytes;
 };
 
-ImportedBlock import_block(const Ticket& ticket, int device);
+// While it is held, the exporter does not reuse the block. That takes a socket on each side.
+ImportedBlock import_block(const Ticket& ticket, int device, bool is_held);
 
 // Waits for the stream, unmaps the block and lets its exporter have it back.
 void close_import(uint64_t address, CUstream stream);

@@ -1,5 +1,7 @@
 """Tensors sent through torch.multiprocessing."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import vramalloc
@@ -53,17 +55,24 @@ def test_a_sent_tensor_is_shared_and_lives_until_both_are_done(backend):
     assert child.exitcode == 0
 
 
+def open_sockets():
+    return sum(each.is_socket() for each in Path("/proc/self/fd").iterdir())
+
+
 def read_many(connection):
+    before = open_sockets()
     tensors = connection.recv()
     connection.send([each.cpu().tolist() for each in tensors])
+    connection.send(open_sockets() - before)
 
 
 @on_adapter()
-def test_many_small_tensors_are_sent():
+def test_many_small_tensors_are_sent_and_keep_no_socket_open():
     child, connection = start(read_many)
     tensors = [pattern(size, size).cuda() for size in range(50)]
     connection.send(tensors)
     assert connection.recv() == [pattern(size, size).tolist() for size in range(50)]
+    assert connection.recv() == 0
     child.join()
     assert child.exitcode == 0
 

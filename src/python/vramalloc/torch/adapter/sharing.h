@@ -31,7 +31,9 @@ inline std::shared_ptr<void> import_block(std::string_view text) {
   std::memcpy(handle.opaque, text.data() + kHandleMark.size(), sizeof handle.opaque);
   const DeviceIndex device = c10::cuda::current_device();
   void* ptr = nullptr;
-  check(vram_ipc_import(&ptr, nullptr, &handle, device));
+  // PyTorch counts a tensor's receivers itself, and a model has more tensors than a process may
+  // have open files.
+  check(vramp_ipc_import_unheld(&ptr, &handle, device));
   return {ptr, [device](void* imported) {
             // record_stream does not reach a received tensor, so any stream may still be using it.
             const c10::cuda::CUDAGuard guard(device);
