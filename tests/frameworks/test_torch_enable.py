@@ -39,6 +39,16 @@ def test_it_refuses_to_have_nccl_register_pages_that_move():
         vramalloc.torch.enable()
 
 
+@pytest.mark.parametrize("chosen", [None, "0"])
+@forked()
+def test_nccl_is_kept_out_of_other_devices_tensors_unless_the_user_chose(chosen):
+    os.environ.pop("NCCL_P2P_DIRECT_DISABLE", None)
+    if chosen:
+        os.environ["NCCL_P2P_DIRECT_DISABLE"] = chosen
+    vramalloc.torch.enable(fallback=False)
+    assert os.environ["NCCL_P2P_DIRECT_DISABLE"] == (chosen or "1")
+
+
 @pytest.fixture(scope="module")
 def built_adapter(tmp_path_factory):
     note = tmp_path_factory.mktemp("adapter") / "path"

@@ -86,6 +86,9 @@ def enable(*, fallback: bool = True) -> None:
         if not adapter.vram_torch_install():
             raise Error(_TOO_LATE, _UNSUPPORTED)
         _adapter = adapter
+        # Between the GPUs of one process NCCL would reach into tensors, trusting to a call for peer
+        # access that does not cover our memory.
+        os.environ.setdefault("NCCL_P2P_DIRECT_DISABLE", "1")
 
 
 @cache  # it must outlive its pools
