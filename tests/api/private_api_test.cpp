@@ -196,6 +196,26 @@ TEST_F(PrivateApi, APoolServesItsOwnStreamAtOnceAndOthersInOrder) {
   EXPECT_EQ(stats().host_waits, 0U);
 }
 
+TEST_F(PrivateApi, ACaptureReusesWhatItsEagerPoolWasLeftWithOnceEarlierWorkHasFinished) {
+  start();
+  const Stream stream = registered_stream();
+  for (const bool has_finished : {false, true}) {
+    vram_pool* pool = nullptr;
+    ok(vram_pool_create(&pool, 0));
+    ok(vramp_pool_serve_eagerly(pool));
+    const Block left = allocate_in(pool, 8 * kMiB, stream);
+    if (has_finished) finish(stream);
+    begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL, pool);
+    release_unread(left, stream);
+    EXPECT_EQ(overlap(use_briefly(8 * kMiB, stream), left), has_finished);
+    CUgraphExec executable = end_capture_as_executable(stream);
+    launch(executable, stream);
+    finish(stream);
+    ok(cuGraphExecDestroy(executable));
+    ok(vram_pool_release(pool));
+  }
+}
+
 TEST_F(PrivateApi, ABlockIsRevivedOnlyFromItsPoolsIdleMemory) {
   start();
   const Stream stream = raw_stream();
