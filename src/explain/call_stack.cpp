@@ -66,7 +66,16 @@ std::string_view base_name(std::string_view path) { return path.substr(path.rfin
 // With the preload, the adapters, and the C++ header's inline functions.
 bool is_ours(const Symbol& symbol) {
   return base_name(symbol.module).starts_with("libvramalloc") ||
-         symbol.function.starts_with("vramalloc::");
+         symbol.function.starts_with("vramalloc::") ||
+         symbol.function.starts_with("vram::pytorch::");
+}
+
+// Such as "torch::autograd::generated::MmBackward0", or empty. PyTorch runs its backward pass on
+// threads without Python frames, whose innermost native ones are the same for every tensor.
+std::string_view backward_step_of(const Symbol& symbol) {
+  const std::string_view name = symbol.function;
+  const size_t end = name.find("::apply(");
+  return name.starts_with("torch::autograd::") && end < name.find('(') ? name.substr(0, end) : "";
 }
 
 // A program may hold the CUDA runtime itself. Every request would be blamed on cudaMalloc.
@@ -129,6 +138,10 @@ const std::string& StackReader::call_site_of(const CallStack& stack) {
     const auto own = std::ranges::find_if_not(interpreted, is_in_a_package);
     const Frame& frame = own != interpreted.end() ? *own : interpreted.front();
     return site = formatted("{} ({}:{})", frame.function, base_name(frame.file), frame.line);
+  }
+  for (const uintptr_t address : native) {
+    site = backward_step_of(symbols_.of_return_address(address));
+    if (!site.empty()) return site;
   }
   for (const uintptr_t address : native) {
     const Symbol& symbol = symbols_.of_return_address(address);

@@ -2,6 +2,7 @@
 
 import pickle
 
+import pytest
 import torch
 import vramalloc
 from torch.cuda import _memory_viz, memory
@@ -68,6 +69,15 @@ def test_a_snapshot_tiles_its_segments_and_pytorchs_tools_read_it(tmp_path):
 def test_vramallocs_own_history_has_python_stacks():
     _kept = make_activations()
     assert "make_activations" in vramalloc.describe("snapshot")
+
+
+@on_adapter("capacity:256MiB", conf="history:100")
+def test_gradients_are_blamed_on_their_step_of_the_backward_pass():
+    layer = torch.nn.Linear(2048, 2048, device="cuda")
+    layer(torch.empty(8, 2048, device="cuda")).sum().backward()
+    with pytest.raises(torch.OutOfMemoryError, match="from torch::autograd::.*AddmmBackward0"):
+        block(250 * MiB)
+    assert "vram::pytorch" not in vramalloc.describe("snapshot")
 
 
 @on_adapter()
