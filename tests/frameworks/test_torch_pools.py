@@ -55,12 +55,14 @@ def test_graphs_share_a_pool():
     assert replays_correctly(second, source, second_output, 2)
 
 
-@on_adapter()
+@on_adapter("lag:1")
 def test_a_backward_graph_reuses_the_activations_that_it_frees():
     source, forward, backward = block(8 * MiB), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(forward):
         saved = [source.clone() for _ in range(10)]
     with torch.cuda.graph(backward, pool=forward.pool()):
+        # Time passes for the kernels that older releases launch as a capture begins.
+        simulator.library().vramsim_tick(ctypes.c_uint64(10))
         gradients = [saved.pop().clone() for _ in range(10)]
     assert torch.cuda.memory_reserved() <= 13 * 8 * MiB
     source.copy_(pattern(8 * MiB))
