@@ -75,7 +75,7 @@ def test_vramallocs_own_history_has_python_stacks():
 def test_gradients_are_blamed_on_their_step_of_the_backward_pass():
     layer = torch.nn.Linear(2048, 2048, device="cuda")
     layer(torch.empty(8, 2048, device="cuda")).sum().backward()
-    with pytest.raises(torch.OutOfMemoryError, match="from torch::autograd::.*AddmmBackward0"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"from torch::autograd::.*AddmmBackward0"):
         block(250 * MiB)
     assert "vram::pytorch" not in vramalloc.describe("snapshot")
 
