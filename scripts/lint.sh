@@ -19,6 +19,7 @@ else
 fi
 
 failed=()
+cuda=$(sed -n 's/^VRAMALLOC_CUDA_INCLUDE_DIR:PATH=//p' build/release/CMakeCache.txt)
 
 # check NAME PATTERN COMMAND...: runs the command on the files that match a Perl pattern.
 check() {
@@ -33,9 +34,7 @@ check() {
 # Headers are checked through the sources that include them. A source that the release build leaves
 # out, such as an example, borrows a neighbour's flags, which may lack these folders.
 tidy() {
-  local cuda folders
-  cuda=$(sed -n 's/^VRAMALLOC_CUDA_INCLUDE_DIR:PATH=//p' build/release/CMakeCache.txt)
-  folders=("$root"/{include,src,src/sim/include,tests} "$cuda")
+  local folders=("$root"/{include,src,src/sim/include,tests} "$cuda")
   if $whole_project; then batches "$@"; else printf '%s\0' "$@"; fi |
     xargs -0 -n 1 -P "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" clang-tidy --quiet -p build/release \
       --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics \
@@ -64,6 +63,8 @@ check 'ruff check' '\.py$' "$tools/bin/ruff" check --quiet
 check mypy '^(?!tests/)(?!.*(/test_[^/]*|_test\.py)$).*\.py$' env PYTHONPATH="$tools" python3 -m mypy
 # These compile only against headers that ./dev bench and ./dev test-frameworks fetch.
 fetched='bench/peers/|tests/frameworks/.*\.cpp|src/python/vramalloc/torch/'
+# The stand-ins for cuBLAS and cuDNN need theirs, which a machine with no toolkit lacks.
+[[ -f $cuda/cublasLt.h && (-f $cuda/cudnn.h || -f /usr/include/cudnn.h) ]] || fetched+='|tests/frameworks/'
 check clang-tidy "^(?!$fetched)"'.*\.(c|cpp)$' tidy
 
 ((${#failed[@]} == 0)) || fail "lint failed: ${failed[*]}"

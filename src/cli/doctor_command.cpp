@@ -186,7 +186,8 @@ void print_as_json(const Diagnosis& diagnosis) {
     const auto once_started = [&device](const Json& value) {
       return device.backend.empty() ? Json(nullptr) : value;
     };
-    json["devices"].push_back({{"name", device.name},
+    json["devices"].push_back({{"device", json["devices"].size()},
+                               {"name", device.name},
                                {"total_bytes", device.total_bytes},
                                {"backend", once_started(device.backend)},
                                {"backend_reason", once_started(device.backend_reason)},

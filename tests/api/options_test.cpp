@@ -24,12 +24,26 @@ TEST_F(Options, EachCanBeSetAndReadBackInAnyLetterCase) {
   const ScratchFolder folder;
   // In an order that each accepts.
   const std::vector<std::pair<std::string, std::string>> settings = {
-      {"backend", "malloc"}, {"limit", "80%"}, {"headroom", "512MiB"}, {"min_handle", "4MiB"},
-      {"max_handle", "1GiB"}, {"cache", "off"}, {"share", "on"}, {"guarantee", "64MiB"},
-      {"history", "1000"}, {"stacks", "off"}, {"log_level", "error"}, {"guard", "1KiB"},
-      {"fill", "on"}, {"delay_reuse", "3MiB"}, {"report_leaks", "on"}, {"spill", "1GiB"},
-      {"log_file", folder.path() + "/Log"}, {"failure_file", folder.path() + "/Failure"},
-      {"record_file", folder.path() + "/With\\, a comma"}, {"stats_file", folder.path() + "/Stats"}};
+      {"backend", "malloc"},
+      {"limit", "80%"},
+      {"headroom", "512MiB"},
+      {"min_handle", "4MiB"},
+      {"max_handle", "1GiB"},
+      {"cache", "off"},
+      {"share", "on"},
+      {"guarantee", "64MiB"},
+      {"history", "1000"},
+      {"stacks", "off"},
+      {"log_level", "error"},
+      {"guard", "1KiB"},
+      {"fill", "on"},
+      {"delay_reuse", "3MiB"},
+      {"report_leaks", "on"},
+      {"spill", "1GiB"},
+      {"log_file", folder.path() + "/Log"},
+      {"failure_file", folder.path() + "/Failure"},
+      {"record_file", folder.path() + "/With\\, a comma"},
+      {"stats_file", folder.path() + "/Stats"}};
   const Values chosen(settings.begin(), settings.end());
   const Values defaults = all_options();
   for (const auto& [name, value] : defaults) {

@@ -257,6 +257,7 @@ TEST_P(Pause, ARepeatedCallChangesNothingAndAResetLeaksNothing) {
   verify(block, stream);
   pause_tag(kWeights);
   vramsim_block_end(block.judged);
+  destroy(stream);
   ok(cuDevicePrimaryCtxReset(0));
   use_device(0);
   resume_tag(kWeights);

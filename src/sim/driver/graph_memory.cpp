@@ -51,8 +51,10 @@ CUresult capture_allocation(World& w, Stream& stream, CUdevice device, size_t si
   forget_unused_addresses(w);
   const Address start = w.pages.allocate(round_up(size, kPage));
   if (start == 0) return ruin(w, *stream.capture, CUDA_ERROR_OUT_OF_MEMORY);
-  stream.capture->graph->nodes.back().allocates = w.graph_memory[start] =
-      std::make_shared<GraphMemory>(GraphMemory{range_at(start, size), device});
+  const auto memory = std::make_shared<GraphMemory>();
+  memory->range = range_at(start, size);
+  memory->device = device;
+  stream.capture->graph->nodes.back().allocates = w.graph_memory[start] = memory;
   return give(out, start);
 }
 

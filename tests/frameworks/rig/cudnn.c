@@ -31,7 +31,7 @@ CREATE(cudnnCreateConvolutionDescriptor, cudnnConvolutionDescriptor_t)
     const int count = workspace >= rig_cudnn_workspace_bytes ? 2 : 1;                             \
     memset(out, 0, count * sizeof *out);                                                          \
     if (count == 2) {                                                                             \
-      out->algo = 1;                                                                              \
+      out->algo = (cudnnConvolution##Short##Algo_t)1;                                             \
       out->memory = rig_cudnn_workspace_bytes;                                                    \
     }                                                                                             \
     return count;                                                                                 \
