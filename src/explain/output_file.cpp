@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -96,6 +97,13 @@ ssize_t write_without_sigpipe(int descriptor, std::string_view text) {
   return count;
 }
 
+// So that a file which could not be finished never looks whole. Shrinking it needs no room.
+void unfinish_last_line(int descriptor) {
+  const int cause = errno;
+  std::ignore = ftruncate(descriptor, lseek(descriptor, 0, SEEK_CUR) - 1);
+  errno = cause;
+}
+
 }  // namespace
 
 OutputFile::OutputFile(const std::string& path, int flags, const std::string& known_as)
@@ -108,7 +116,8 @@ OutputFile::OutputFile(const std::string& path, int flags, const std::string& kn
 OutputFile::OutputFile(OutputFile&& other) noexcept
     : path_(std::move(other.path_)),
       descriptor_(std::exchange(other.descriptor_, -1)),
-      is_regular_(other.is_regular_) {}
+      is_regular_(other.is_regular_),
+      is_at_line_start_(other.is_at_line_start_) {}
 
 OutputFile::~OutputFile() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -140,8 +149,13 @@ void OutputFile::write(std::string_view text) {
   while (!text.empty()) {
     const ssize_t count = is_regular_ ? ::write(descriptor_, text.data(), text.size())
                                       : write_without_sigpipe(descriptor_, text);
-    if (count < 0 && errno != EINTR) fail_to_write(path_);
-    if (count > 0) text.remove_prefix(count);
+    if (count < 0 && errno != EINTR) {
+      if (is_regular_ && is_at_line_start_) unfinish_last_line(descriptor_);
+      fail_to_write(path_);
+    }
+    if (count <= 0) continue;
+    is_at_line_start_ = text[count - 1] == '\n';
+    text.remove_prefix(count);
   }
 }
 

@@ -34,6 +34,7 @@ class OutputFile {
   std::string path_;
   int descriptor_;
   bool is_regular_ = false;
+  bool is_at_line_start_ = false;
 };
 
 // Readers see the old file or the whole new one.

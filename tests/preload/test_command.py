@@ -125,6 +125,23 @@ class Reports(Case):
         self.assertIn("never loaded the CUDA driver", self.preloaded("true").stderr)
         self.assertIn("-cudart shared", self.preloaded(SCENARIOS, "size_zero").stderr)
 
+    def test_a_file_that_could_not_be_finished_is_reported(self):
+        flags = "--stats s.json --record t.csv"
+        self.assertNotIn("incomplete", self.preloaded(*WORK, flags=flags).stderr)
+        whole = (self.folder / "t.csv").read_text()
+        # The limit falls on each byte of a row in turn, its end included.
+        start = whole.index("alloc,")
+        for size in range(start - 8, start + 40):
+            limited = (
+                "import os, resource, signal, sys; signal.signal(signal.SIGXFSZ, signal.SIG_IGN);"
+                f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}));"
+                "os.execv(sys.argv[1], sys.argv[1:])"
+            )
+            program = (sys.executable, "-S", "-c", limited, *WORK)
+            errors = self.preloaded(*program, flags=flags, VRAMALLOC_SIM="bytes:off").stderr
+            self.assertIn("t.csv' is incomplete", errors)
+            self.assertIn("s.json' is incomplete", errors)
+
     def test_statistics_and_the_recording_agree_with_the_program(self):
         for flags in ["", "--no-cache", "--async-free", "--backend vmm"]:
             for ending in ["exit", "reset"]:

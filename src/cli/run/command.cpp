@@ -4,6 +4,7 @@
 #include <vramalloc/vramalloc.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "base/text.h"
 #include "cli/output.h"
@@ -32,6 +33,14 @@ class Output {
            !std::filesystem::is_other(path_, ignored) && written_at() == before_;
   }
 
+  // A file that the library has finished ends with a newline.
+  bool is_cut_short() const {
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(path_, ignored) || is_untouched()) return false;
+    std::ifstream file(path_);
+    return file && file.seekg(-1, std::ios::end).get() != '\n';
+  }
+
  private:
   std::filesystem::file_time_type written_at() const {
     std::error_code ignored;
@@ -44,6 +53,10 @@ class Output {
 
 // An earlier run's file must not pass for this one's.
 void account_for(const Output& stats, const Output& record, bool is_known_idle) {
+  for (const Output* output : {&stats, &record}) {
+    if (!output->is_cut_short()) continue;
+    print_error(in_quotes(output->path()) + " is incomplete: a write failed. Is the disk full?");
+  }
   if (record.is_untouched()) print_error("nothing was recorded in " + in_quotes(record.path()));
   if (!stats.is_untouched()) return;
   if (!is_known_idle) {
