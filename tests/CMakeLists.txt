@@ -1,4 +1,10 @@
-foreach(folder support unit conformance sim sim_runtime api fuzz soak cli explain report share preload
-               adapters python package)
+foreach(folder support api fuzz soak explain share)
+  add_subdirectory(${folder})
+endforeach()
+# ThreadSanitizer is for the library's threads, which only those start.
+if(VRAMALLOC_SANITIZE STREQUAL thread)
+  return()
+endif()
+foreach(folder unit conformance sim sim_runtime cli report preload adapters python package)
   add_subdirectory(${folder})
 endforeach()

@@ -34,13 +34,13 @@ struct Device {
   std::mutex turn;
   std::mutex mutex;
   std::atomic<Cache*> recent{nullptr};  // the main cache where warm calls look first
-  // Of all its caches together. The mutex guards them.
-  uint64_t peak_reserved = 0;
-  uint64_t peak_paused = 0;
+  // Of all its caches together. Changing them takes the mutex.
+  std::atomic<uint64_t> peak_reserved{0};
+  std::atomic<uint64_t> peak_paused{0};
   uint64_t untaken_peak_reserved = 0;  // since take_peaks was last called
 
   void note_reserved() {
-    peak_reserved = std::max(peak_reserved, budget.reserved());
+    peak_reserved = std::max(peak_reserved.load(), budget.reserved());
     untaken_peak_reserved = std::max(untaken_peak_reserved, budget.reserved());
   }
 };

@@ -175,7 +175,7 @@ void pause(Device& device, const Tag* tag, Stash& stash, vram_pause_result& resu
       paused += cache->backend->paused_bytes();
       if (cache->backend->paused_bytes() == 0) set_paused(*cache, false);
     }
-    device.peak_paused = std::max(device.peak_paused, paused);
+    device.peak_paused = std::max(device.peak_paused.load(), paused);
   };
   for (Cache* cache : caches) set_paused(*cache, true);
   device_guard.unlock();

@@ -102,7 +102,7 @@ void add(vram_stats& sum, const vram_stats& stats) {
   sum.fragmentation = stats.fragmentation;
 }
 
-// The device's mutex must be held, or the process be exiting.
+// Without the device's mutex, it may see a miss half done.
 vram_stats sum_of_caches(Device& device) {
   vram_stats sum{};
   for (Cache* cache = first_cache; cache != nullptr; cache = cache->next) {
@@ -110,7 +110,8 @@ vram_stats sum_of_caches(Device& device) {
     const SpinGuard guard(cache->lock);
     if (cache->context != nullptr) add(sum, stats_of(*cache));
   }
-  sum.reserved = gauge(sum.reserved.current, std::min(sum.reserved.peak, device.peak_reserved));
+  sum.reserved =
+      gauge(sum.reserved.current, std::min(sum.reserved.peak, device.peak_reserved.load()));
   sum.paused = gauge(sum.paused.current, device.peak_paused);
   // The caches' peaks may have come at different times.
   const uint64_t most = sum.reserved.peak + sum.paused.peak + sum.spilled.peak;

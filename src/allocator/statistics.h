@@ -42,7 +42,7 @@ inline constexpr auto kCounts =
 uint64_t largest_idle_request(const Heap& heap);
 
 vram_stats device_stats(Device& device);
-// The same with no driver call, for when the process is exiting. `largest_block` is 0.
+// The same with no driver call and no mutex, for messages and for exit. `largest_block` is 0.
 vram_stats last_stats(Device& device);
 vram_stats stream_stats(Device& device, CUstream stream);
 // Keyed by the driver's stream ids.

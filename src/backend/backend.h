@@ -131,10 +131,11 @@ class Backend {
   Budget& budget_;
   Context& context_;
   uint64_t page_;
-  uint64_t driver_calls_ = 0;
-  uint64_t pages_moved_ = 0;
-  uint64_t stranded_bytes_ = 0;
-  uint64_t paused_bytes_ = 0;
+  // Messages and dumps read these while a method runs.
+  std::atomic<uint64_t> driver_calls_{0};
+  std::atomic<uint64_t> pages_moved_{0};
+  std::atomic<uint64_t> stranded_bytes_{0};
+  std::atomic<uint64_t> paused_bytes_{0};
 };
 
 struct BackendChoice {

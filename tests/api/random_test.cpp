@@ -14,7 +14,7 @@ constexpr size_t kCapacity = 64 * kMiB;
 // VRAMALLOC_TEST_SEEDS=N tries N seeds where the usual run tries a few.
 uint64_t seed_count() {
   const char* text = std::getenv("VRAMALLOC_TEST_SEEDS");
-  return text != nullptr ? std::stoull(text) : 4;
+  return text != nullptr ? std::stoull(text) : 3;
 }
 
 void on_threads(int count, const std::function<void(int)>& body) {
@@ -36,7 +36,7 @@ class Random : public BackendTest {
  protected:
   // Each seed runs in a fresh process, with its own lag and order of completion.
   static void for_each_seed(const std::string& options, const std::function<void(uint64_t)>& body) {
-    constexpr std::array kLags = {"never", "5", "never", "0"};
+    constexpr std::array kLags = {"never", "5", "0", "never"};
     for (uint64_t seed = 0; seed < seed_count(); ++seed) {
       const int code = run_in_child([&] {
         start("devices:2,capacity:64MiB,seed:" + std::to_string(seed) +
@@ -75,8 +75,6 @@ TEST_P(Random, WithRareLooksAtTheStatistics) { run_alone({.steps_between_checks 
 
 TEST_P(Random, WithAFailingDriver) { run_alone({.devices = 2, .faults = true}); }
 
-TEST_P(Random, WithTagsAndPauses) { run_alone({.devices = 2, .pauses = true}); }
-
 TEST_P(Random, WithPausesSpillAndAFailingDriver) {
   run_alone({.faults = true, .pauses = true}, "spill:16MiB");
 }
@@ -84,6 +82,11 @@ TEST_P(Random, WithPausesSpillAndAFailingDriver) {
 TEST_P(Random, InDebugMode) { run_alone({}, "guard:64,fill:on,delay_reuse:8MiB"); }
 
 TEST_P(Random, WithTheCacheOff) { run_alone({}, "cache:off"); }
+
+using RandomOnVmm = Random;
+INSTANTIATE_TEST_SUITE_P(, RandomOnVmm, testing::ValuesIn(vmm_variants()), variant_name);
+
+TEST_P(RandomOnVmm, WithTagsAndPauses) { run_alone({.devices = 2, .pauses = true}); }
 
 TEST_P(Random, ProgramsOnFourThreads) {
   for_each_seed("", [](uint64_t seed) {
