@@ -82,15 +82,6 @@ bool try_to_free_into_lane(const Route& route, const Hold& hold) {
   return true;
 }
 
-// A side cache has its own record of a registered stream.
-void mark_alike(const Route& route, const Stream& registered) {
-  std::unique_lock main_guard(registered.cache->lock);
-  const bool marks_context = registered.marks_context;
-  main_guard.unlock();
-  const SpinGuard guard(route.cache.lock);
-  if (route.stream && !route.stream->is_guest) route.stream->marks_context = marks_context;
-}
-
 // Marks the block as being freed, and returns a hold with a copy of what is known of it.
 Hold begin_free(Cache& cache, uint64_t address) {
   const SpinGuard guard(cache.lock);
@@ -123,7 +114,11 @@ void free_block(uint64_t address, const StreamName& name) {
   Cache& cache = owner_of(address);
   const std::shared_ptr<const Options> options = current_options();
   const Route route(cache, name, context_of(name, cache.device.ordinal, cache.context));
-  if (name.registered != nullptr && cache.main != &cache) mark_alike(route, *name.registered);
+  // A side cache has its own record of a registered stream.
+  if (name.registered != nullptr && name.registered->marks_context && route.stream &&
+      !route.stream->is_guest) {
+    route.stream->marks_context = true;
+  }
   // From here on the streams of its recorded uses can neither be destroyed nor begin to capture.
   std::shared_lock uses_guard(uses_mutex());
   Hold hold = begin_free(cache, address);

@@ -63,10 +63,8 @@ uint64_t record_marker(Cache& cache, Stream& stream, bool advance, Record record
 
 // The caller keeps new captures from being announced.
 bool can_cover_context(Cache& cache, const Stream& stream) {
-  {
-    const SpinGuard guard(cache.lock);
-    if (!stream.marks_context || may_be_capturing(cache)) return false;
-  }
+  if (!stream.marks_context) return false;
+  if (const SpinGuard guard(cache.lock); may_be_capturing(cache)) return false;
   return cu.ctx_record_event.function != nullptr &&
          mode_of(CU_STREAM_LEGACY) == StreamMode::kOrdered;
 }
@@ -82,7 +80,7 @@ void follow_wide_markers(Cache& cache, Stream& stream, CUstream handle) {
 }
 
 uint64_t record_on(Cache& cache, Stream& stream, CUstream handle, bool advance, bool is_wide) {
-  if (!is_wide) follow_wide_markers(cache, stream, handle);
+  if (!is_wide && stream.marks_context) follow_wide_markers(cache, stream, handle);
   const uint64_t stamp = record_marker(cache, stream, advance, [&](CUevent event) {
     is_wide ? cu.ctx_record_event(stream.context->handle(), event) : cu.event_record(event, handle);
   });
@@ -168,9 +166,10 @@ uint64_t mark(Cache& cache, Stream& stream, CUstream handle) {
 Wait wait_after(const Route& route) {
   Cache& cache = route.cache;
   if (route.mode == StreamMode::kOrdered) {
-    std::unique_lock guard(cache.lock);
-    if (route.stream->marks_lazily()) return {route.stream, ++route.stream->pool.clock};
-    guard.unlock();
+    if (route.stream->marks_context) {
+      const SpinGuard guard(cache.lock);
+      if (route.stream->marks_lazily()) return {route.stream, ++route.stream->pool.clock};
+    }
     return {route.stream, mark(cache, *route.stream, route.handle.value)};
   }
   if (route.stream == nullptr && route.context != cache.context) {

@@ -1,6 +1,7 @@
 // What the allocator knows of one stream.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -71,7 +72,9 @@ struct Stream : std::enable_shared_from_this<Stream> {
   bool was_capturing = false;     // when its handle was last seen
   bool is_gone = false;           // its context died while it was registered
   bool is_kept_cold = false;      // its cache is paused, or a side cache
-  bool marks_context = false;     // its markers cover all streams, where no capture forbids it
+  // Its markers cover all streams, where no capture forbids it. It is never unset, and needs no
+  // lock.
+  std::atomic<bool> marks_context{false};
   int announcements = 0;
   int registrations = 0;
   std::shared_ptr<Stream> self;  // while registered

@@ -68,9 +68,7 @@ vram_status vramp_set_device_limit(int device, uint64_t bytes) {
 vram_status vramp_stream_mark_context(vram_stream* stream) {
   return guarded([&] {
     require_usable_process();
-    Stream& registered = *to_stream(not_null(stream, "stream"));
-    const SpinGuard guard(registered.cache->lock);
-    registered.marks_context = true;
+    to_stream(not_null(stream, "stream"))->marks_context = true;
   });
 }
 
