@@ -8,3 +8,7 @@ vramalloc_add_layer(vram_explain
   ../capi/explain.cpp)
 # Mostly text, which would take longer to optimise than it ever takes to run.
 target_compile_options(vram_explain PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
+# NVML is declared here without its header, so its types match in layout but not by name.
+if(VRAMALLOC_SANITIZE MATCHES undefined AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  target_compile_options(vram_explain PRIVATE -fno-sanitize=function)
+endif()
