@@ -1,10 +1,11 @@
-"""What has been released stays: symbols, prototypes, layouts, constants, options and flags.
+"""What was released stays: symbols, prototypes, layouts, constants, options, flags and JSON keys.
 
 tests/fixtures/interface.txt lists them. With --print this prints the list for the present build.
 """
 
 import ctypes
 import itertools
+import json
 import os
 import re
 import subprocess
@@ -25,8 +26,8 @@ HEADERS_OF_LIBRARY = {
 UNPROMISED = re.compile(r"cu[A-Z]|vramp_|vramsim_inventory")
 
 
-def output_of(*command):
-    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout
+def output_of(*command, **settings):
+    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE, **settings).stdout
 
 
 def code_of(header):
@@ -94,12 +95,35 @@ def flags():
             yield f"vramalloc {subcommand} {flag}"
 
 
+def key_paths(value, path=""):
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield f"{path}.{key}"
+            yield from key_paths(member, f"{path}.{key}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from key_paths(item, f"{path}[]")
+
+
+def json_keys():
+    crash = SOURCE / "tests/fixtures/traces/pytorch-out-of-memory.pickle.gz"
+    trace = SOURCE / "bench/traces/fragmented.csv"
+    simulated = {
+        "LD_LIBRARY_PATH": str(BUILD / "lib/vramalloc/sim"),
+        "VRAMALLOC_SIM": "display:300MiB",
+    }
+    for words in (["replay", trace], ["report", crash, trace], ["doctor"], ["top"]):
+        text = output_of(BUILD / "bin/vramalloc", *words, "--json", env=simulated)
+        for path in sorted(set(key_paths(json.loads(text)))):
+            yield f"vramalloc {words[0]} --json gives {path}"
+
+
 def interface():
     lines = []
     for library, header in HEADERS_OF_LIBRARY.items():
         lines += [f"{Path(library).name} exports {s}" for s in symbols(BUILD / "lib" / library)]
         lines += prototypes(code_of(header)) + layouts(header)
-    return [*lines, *options(), *flags()]
+    return [*lines, *options(), *flags(), *json_keys()]
 
 
 class Interface(unittest.TestCase):
