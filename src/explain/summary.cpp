@@ -111,7 +111,7 @@ std::string device_summary(const DeviceInUse& device) {
 }
 
 std::string process_json(const CardProcess& process) {
-  return formatted(R"({{"pid":{},"name":{},"graphics":{},"used_bytes":{}}})", process.pid,
+  return formatted(R"({{"pid":{},"name":{},"graphics":{},"held_bytes":{}}})", process.pid,
                    json_string(process.name), process.is_graphics,
                    process.bytes ? std::to_string(*process.bytes) : "null");
 }

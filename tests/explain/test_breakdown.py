@@ -67,7 +67,7 @@ class Breakdown(InScratchFolder, unittest.TestCase):
         (device,) = gpu.json(BREAKDOWN)["devices"]
         self.assertEqual([device[f"{part}_bytes"] for part in PARTS], expected)
         self.assertEqual(
-            [(one["name"], one["used_bytes"], one["graphics"]) for one in device["processes"]],
+            [(one["name"], one["held_bytes"], one["graphics"]) for one in device["processes"]],
             [("simulated-neighbour", 30 * MIB, False), ("simulated-display", 10 * MIB, True)],
         )
         self.assertRegex(gpu.describe(SUMMARY), r"30.00 MiB  - simulated-neighbour \(pid \d+\)")
@@ -116,7 +116,7 @@ class Breakdown(InScratchFolder, unittest.TestCase):
         def check(gpu):
             gpu.alloc(2 * MIB)
             (other,) = gpu.json(BREAKDOWN)["devices"][0]["processes"]
-            self.assertEqual((other["pid"], other["used_bytes"]), (pid, 50 * MIB))
+            self.assertEqual((other["pid"], other["held_bytes"]), (pid, 50 * MIB))
             self.assertIn("python", other["name"])
 
         run_process(check, card)
