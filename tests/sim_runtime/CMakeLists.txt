@@ -1,12 +1,8 @@
 vramalloc_add_test(sim_runtime_test SOURCES runtime_test.cpp
                    LIBRARIES sim_runtime sim_driver vramsim_headers cuda_headers)
 
-# What nvcc really emits, with each meaning of stream 0. Its programs carry no sanitizer runtime, so
-# they cannot load a sanitized simulator.
+# What nvcc really emits, with each meaning of stream 0.
 find_program(VRAMALLOC_NVCC nvcc HINTS ${VRAMALLOC_CUDA_INCLUDE_DIR}/../bin)
-if(VRAMALLOC_SANITIZE)
-  return()
-endif()
 foreach(default_stream legacy per-thread)
   add_test(NAME sim_runtime.nvcc_program_${default_stream}
            COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/run_nvcc_program.sh ${VRAMALLOC_NVCC}
